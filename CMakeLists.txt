@@ -24,6 +24,7 @@ find_library(CSV_LIBRARY csv REQUIRED)
 pkg_search_module(HDF5 REQUIRED IMPORTED_TARGET hdf5-serial hdf5)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl>=7.85)
 pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent>=2.1.12 libevent_pthreads)
+pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.5)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.14)
 pkg_check_modules(JPEG REQUIRED IMPORTED_TARGET libjpeg)
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.75)
@@ -61,7 +62,8 @@ endif()
 include(core/version.cmake)
 
 minx_library(minx_parallel parallel/*.c)
-target_link_libraries(minx_parallel PUBLIC minx_kernels PRIVATE MPI::MPI_C PkgConfig::HDF5 Threads::Threads)
+target_link_libraries(minx_parallel PUBLIC minx_kernels
+    PRIVATE MPI::MPI_C PkgConfig::HDF5 PkgConfig::HWLOC Threads::Threads)
 
 minx_library(minx_optim optim/*.c)
 target_link_libraries(minx_optim PUBLIC minx_core)

@@ -4,7 +4,8 @@
 project=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(gcc g++ libc6-dev cmake ninja-build pkg-config libopenmpi-dev openmpi-bin libhdf5-dev libyaml-dev
     libjansson-dev libssl-dev libpcre2-dev libutf8proc-dev libsentencepiece-dev libzip-dev libcurl4-openssl-dev
-    libevent-dev libmicrohttpd-dev libjpeg-dev libpng-dev zlib1g-dev libzstd-dev libcsv-dev ca-certificates)
+    libevent-dev libmicrohttpd-dev libjpeg-dev libpng-dev zlib1g-dev libzstd-dev libcsv-dev libhwloc-dev
+    ca-certificates)
 
 # Installs whichever of the build's packages, and of those given, are missing.
 packages_install() {

@@ -1,3 +1,4 @@
+/* AdamW's settings, and its weight decay and bias correction for one step. */
 #include "optim/adamw.h"
 
 #include "core/math/portable_math.h"
@@ -34,15 +35,15 @@ json_t *optimizer_write(const OptimizerConfig *optimizer)
     return object;
 }
 
-AdamwFactors adamw_factors(const OptimizerConfig *optimizer, double rate, int64_t update, bool decays)
+AdamwFactors adamw_factors(const OptimizerConfig *optimizer, double lr, int64_t optimizer_step, bool has_weight_decay)
 {
     return (AdamwFactors){
-        .weight_decay_factor = decays ? (float)(1.0 - rate * optimizer->weight_decay) : 1.0f,
+        .weight_decay_factor = has_weight_decay ? (float)(1.0 - lr * optimizer->weight_decay) : 1.0f,
         .one_minus_beta1 = (float)(1.0 - optimizer->betas[0]),
         .beta2 = (float)optimizer->betas[1],
         .one_minus_beta2 = (float)(1.0 - optimizer->betas[1]),
-        .bias_correction2_rsqrt = (float)(1.0 / sqrt(1.0 - portable_pow(optimizer->betas[1], (double)update))),
+        .bias_correction2_rsqrt = (float)(1.0 / sqrt(1.0 - portable_pow(optimizer->betas[1], (double)optimizer_step))),
         .epsilon = (float)optimizer->epsilon,
-        .step_size = (float)(rate / (1.0 - portable_pow(optimizer->betas[0], (double)update))),
+        .step_size = (float)(lr / (1.0 - portable_pow(optimizer->betas[0], (double)optimizer_step))),
     };
 }

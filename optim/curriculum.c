@@ -1,3 +1,4 @@
+/* Reads and writes a recipe's curriculum, and maps global steps to its stages. */
 #include "optim/curriculum.h"
 
 #include "core/number.h"
@@ -39,13 +40,25 @@ static bool mixture_read(Pool *pool, CurriculumStage *stage, StringList sources,
     return FAIL_NODE(stage->mixture_node, error, "must give some source a share above 0");
 }
 
+static int lengths_given(const CurriculumStage *stage)
+{
+    int count = 0;
+    if (stage->steps > 0)
+        count++;
+    if (stage->tokens > 0)
+        count++;
+    if (stage->epochs > 0.0)
+        count++;
+    return count;
+}
+
 static bool stage_read(Pool *pool, const Node *node, StringList sources, CurriculumStage *stage, Error *error)
 {
     stage->node = node;
     if (!fields_read(node, stage_fields, stage, error) ||
         !lr_schedule_read(stage->lr_schedule_node, &stage->lr_schedule, error))
         return false;
-    if ((stage->steps > 0) + (stage->tokens > 0) + (stage->epochs > 0.0) != 1)
+    if (lengths_given(stage) != 1)
         return FAIL_NODE(node, error, "needs exactly one of steps, tokens and epochs");
     int64_t batch_tokens = stage->batch_size * stage->sequence_length;
     if (max_i64(batch_tokens, stage->batch_size * stage->encoder_length) > MAX_BATCH_TOKENS)
@@ -101,10 +114,12 @@ int64_t curriculum_steps(const Curriculum *curriculum)
 CurriculumPosition curriculum_locate(const Curriculum *curriculum, int64_t step)
 {
     ASSERT(step >= 1 && step <= curriculum_steps(curriculum));
-    CurriculumPosition place = {0, step};
-    while (place.step > curriculum->stages[place.stage].steps)
-        place.step -= curriculum->stages[place.stage++].steps;
-    return place;
+    CurriculumPosition position = {0, step};
+    while (position.step > curriculum->stages[position.stage].steps) {
+        position.step -= curriculum->stages[position.stage].steps;
+        position.stage++;
+    }
+    return position;
 }
 
 bool curriculum_ends_stage(const Curriculum *curriculum, int64_t step)
@@ -117,8 +132,10 @@ bool curriculum_ends_stage(const Curriculum *curriculum, int64_t step)
 int64_t curriculum_tokens(const Curriculum *curriculum, int64_t steps)
 {
     int64_t tokens = 0;
-    for (const CurriculumStage *stage = curriculum->stages; steps > 0; steps -= stage->steps, stage++)
+    for (const CurriculumStage *stage = curriculum->stages; steps > 0; stage++) {
         tokens += min_i64(steps, stage->steps) * stage->batch_size * stage->sequence_length;
+        steps -= stage->steps;
+    }
     return tokens;
 }
 

@@ -1,21 +1,23 @@
-/* A curriculum is a list of stages, run in order. Stages inherit nothing from each other. */
+/* A curriculum is a list of training stages, such as pretraining and then an anneal, which run in order. Each has its
+ * own batch shape, data mixture and lr schedule, and inherits nothing from the others. */
 #pragma once
 
 #include "optim/lr_scheduler.h"
 
 typedef struct {
     const char *name;
-    int64_t steps; /* 0 until `epochs` has been resolved against the data */
+    /* A recipe gives one of these three. `steps` stays 0 until `epochs` has been resolved against the data. */
+    int64_t steps;
     int64_t tokens;
     double epochs;
-    int64_t sequence_length; /* only a classifier may leave it out, which its job checks */
-    int64_t encoder_length;  /* a sequence's rows for the model's encoder; 0 without one */
-    int64_t batch_size;
-    double *mixture; /* a share for each source; NULL until the default has been resolved against the data */
+    int64_t sequence_length; /* only a classifier may leave it out, which the job checks */
+    int64_t encoder_length;  /* the rows of each sequence for the model's encoder; 0 without an encoder */
+    int64_t batch_size;      /* the global batch size, in sequences */
+    double *mixture;         /* a weight for each data source; NULL until the default has been resolved */
     LrSchedule lr_schedule;
 
     const Node *node, *mixture_node, *lr_schedule_node;
-    const Node *parallel_node, *model_node; /* what it overrides of the recipe's, or NULL */
+    const Node *parallel_node, *model_node; /* what the stage overrides of the recipe's, or NULL */
 } CurriculumStage;
 
 typedef struct {
@@ -23,26 +25,29 @@ typedef struct {
     int count;
 } Curriculum;
 
-/* A step as its stage knows it. */
+/* Where a global step lies in the curriculum. */
 typedef struct {
     int stage;
-    int64_t step; /* from 1 */
+    int64_t step; /* within that stage, from 1 */
 } CurriculumPosition;
 
-/* `sources` are the names that a mixture may use. */
+/* Reads a recipe's `curriculum`. `sources` are the names that a mixture may use. */
 MUST_CHECK bool curriculum_read(Pool *pool, const Node *node, StringList sources, Curriculum *curriculum, Error *error);
 
-/* Needs every stage resolved. */
+/* Returns the stages as a new array. Their steps and mixtures must have been resolved. */
 json_t *curriculum_write(const Curriculum *curriculum, StringList sources);
 
+/* Returns the steps of all stages together. */
 int64_t curriculum_steps(const Curriculum *curriculum);
 
-/* `step` counts from 1 across stages. */
+/* `step` counts from 1 across all stages. */
 CurriculumPosition curriculum_locate(const Curriculum *curriculum, int64_t step);
 
+/* Returns whether `step` is the last of its stage. */
 bool curriculum_ends_stage(const Curriculum *curriculum, int64_t step);
 
-/* The tokens in the first `steps` steps. */
+/* Returns the tokens in the first `steps` steps. */
 int64_t curriculum_tokens(const Curriculum *curriculum, int64_t steps);
 
+/* Returns the lr of `step`, which counts from 1 within the stage. */
 double curriculum_stage_lr(const CurriculumStage *stage, int64_t step);

@@ -1,3 +1,4 @@
+/* Reads an lr schedule, and evaluates it with portable maths, so that every machine gets the same lr. */
 #include "optim/lr_scheduler.h"
 
 #include "core/math/portable_math.h"
@@ -13,28 +14,28 @@ const Field lr_schedule_fields[] = {
     {0},
 };
 
-bool lr_schedule_read(const Node *node, LrSchedule *rate, Error *error)
+bool lr_schedule_read(const Node *node, LrSchedule *schedule, Error *error)
 {
-    *rate = (LrSchedule){.decay = LR_DECAY_CONSTANT};
+    *schedule = (LrSchedule){.decay = LR_DECAY_CONSTANT};
     if (node->kind == NODE_SCALAR)
-        return field_read(node, &lr_schedule_fields[0], rate, error);
-    return fields_read(node, lr_schedule_fields, rate, error);
+        return field_read(node, &lr_schedule_fields[0], schedule, error);
+    return fields_read(node, lr_schedule_fields, schedule, error);
 }
 
-static double rate_unscaled(const LrSchedule *rate, int64_t step, int64_t steps)
+static double lr_unscaled(const LrSchedule *schedule, int64_t step, int64_t steps)
 {
-    if (step <= rate->warmup_steps)
-        return rate->peak * (double)step / (double)rate->warmup_steps;
-    if (rate->decay == LR_DECAY_CONSTANT)
-        return rate->peak;
-    double progress = (double)(step - rate->warmup_steps) / (double)(steps - rate->warmup_steps);
+    if (step <= schedule->warmup_steps)
+        return schedule->peak * (double)step / (double)schedule->warmup_steps;
+    if (schedule->decay == LR_DECAY_CONSTANT)
+        return schedule->peak;
+    double progress = (double)(step - schedule->warmup_steps) / (double)(steps - schedule->warmup_steps);
     double remaining =
-        rate->decay == LR_DECAY_LINEAR ? 1.0 - progress : (1.0 + portable_cos(PORTABLE_PI * progress)) / 2.0;
-    return rate->final + (rate->peak - rate->final) * remaining;
+        schedule->decay == LR_DECAY_LINEAR ? 1.0 - progress : (1.0 + portable_cos(PORTABLE_PI * progress)) / 2.0;
+    return schedule->final + (schedule->peak - schedule->final) * remaining;
 }
 
-double lr_schedule_at(const LrSchedule *rate, int64_t step, int64_t steps, int64_t batch_size)
+double lr_schedule_at(const LrSchedule *schedule, int64_t step, int64_t steps, int64_t batch_size)
 {
-    double scale = rate->reference_batch ? (double)batch_size / (double)rate->reference_batch : 1.0;
-    return rate_unscaled(rate, step, steps) * scale;
+    double scale = schedule->reference_batch ? (double)batch_size / (double)schedule->reference_batch : 1.0;
+    return lr_unscaled(schedule, step, steps) * scale;
 }

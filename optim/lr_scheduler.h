@@ -1,4 +1,5 @@
-/* The learning rate within one stage: a linear warm-up, then a decay from the peak to the final rate. */
+/* The lr scheduler. Within one curriculum stage the learning rate has a linear warm-up, and then a cosine or linear
+ * decay from the peak to the final rate, or stays constant. It has no state: the lr is a function of the step. */
 #pragma once
 
 #include "core/config/fields.h"
@@ -13,13 +14,13 @@ typedef struct {
     double peak, final;
     int64_t warmup_steps;
     LrDecay decay;
-    int64_t reference_batch; /* the batch size that the rates are meant for; 0 if they do not scale */
+    int64_t reference_batch; /* if not 0, the lr is scaled linearly by batch_size / reference_batch */
 } LrSchedule;
 
 extern const Field lr_schedule_fields[];
 
-/* A plain number stands for a constant rate. */
-MUST_CHECK bool lr_schedule_read(const Node *node, LrSchedule *rate, Error *error);
+/* Reads a recipe's `learning_rate`. A plain number stands for a constant lr. */
+MUST_CHECK bool lr_schedule_read(const Node *node, LrSchedule *schedule, Error *error);
 
-/* `step` counts from 1 within a stage of `steps`. */
-double lr_schedule_at(const LrSchedule *rate, int64_t step, int64_t steps, int64_t batch_size);
+/* Returns the lr of `step`, which counts from 1 within a curriculum stage of `steps`. */
+double lr_schedule_at(const LrSchedule *schedule, int64_t step, int64_t steps, int64_t batch_size);

@@ -1,3 +1,4 @@
+/* Runs a background task on a thread of low scheduling priority. */
 #include "parallel/background_task.h"
 
 #include <sched.h>
@@ -10,7 +11,7 @@ static void task_run(BackgroundTask *task)
 
 static void *thread_run(void *task)
 {
-    /* On waking, such a thread does not take a core from one that computes. */
+    /* A SCHED_BATCH thread that wakes up does not take a core from one that computes. */
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
     task_run(task);
     return NULL;

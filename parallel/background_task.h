@@ -1,4 +1,4 @@
-/* A piece of work on a thread of its own, which must make no MPI call. */
+/* A piece of work on a thread of its own, such as an async checkpoint save. The work must make no MPI call. */
 #pragma once
 
 #include <pthread.h>
@@ -16,10 +16,10 @@ typedef struct {
     Error error;
 } BackgroundTask;
 
-/* Where no thread can be had, the work is done at once. Wait for one task before starting the next in its place. */
+/* If no thread can be created, the work is done before this returns. Wait for a task before starting it again. */
 void background_task_start(BackgroundTask *task, bool (*work)(void *context, Error *error), void *context);
 
 bool background_task_is_done(const BackgroundTask *task);
 
-/* Gives the work's result, and leaves the task zeroed. */
+/* Returns the work's result, and leaves the task zeroed. */
 MUST_CHECK bool background_task_wait(BackgroundTask *task, Error *error);

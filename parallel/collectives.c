@@ -1,12 +1,15 @@
-/* Messages and collectives along one axis of a mesh. */
-#include "parallel/mesh.h"
+/* Builds the collectives along one axis, from NCCL's own or from MPI messages. */
+#include "parallel/collectives.h"
 
 void axis_send(Exchange *exchange, Axis axis, int index, Tensor tensor)
 {
-    if (axis.traffic)
-        *axis.traffic = (Traffic){axis.traffic->messages + 1, axis.traffic->bytes + (double)tensor_bytes(tensor)};
+    if (axis.traffic) {
+        axis.traffic->messages++;
+        axis.traffic->bytes += (double)tensor_bytes(tensor);
+    }
     if (axis.communicator)
-        exchange_add_transfer(exchange, axis.communicator, (Transfer){TRANSFER_SEND, index, tensor});
+        exchange_add_transfer(exchange, axis.communicator,
+                              (Transfer){.kind = TRANSFER_SEND, .peer = index, .values = tensor});
     else
         exchange_send(exchange, axis_rank(axis, index), tensor.data, tensor_bytes(tensor));
 }
@@ -14,17 +17,62 @@ void axis_send(Exchange *exchange, Axis axis, int index, Tensor tensor)
 void axis_receive(Exchange *exchange, Axis axis, int index, Tensor tensor)
 {
     if (axis.communicator)
-        exchange_add_transfer(exchange, axis.communicator, (Transfer){TRANSFER_RECEIVE, index, tensor});
+        exchange_add_transfer(exchange, axis.communicator,
+                              (Transfer){.kind = TRANSFER_RECEIVE, .peer = index, .values = tensor});
     else
         exchange_receive(exchange, axis_rank(axis, index), tensor.data, tensor_bytes(tensor));
 }
 
-static void totals_pass(const Mesh *mesh, Backend *backend, Axis axis, int index, Tensor tensor,
-                        void (*direction)(Exchange *, Axis, int, Tensor))
+/* Each rank starts with its own neighbour, so that not all send to the same rank first. */
+static int peer_at(Axis axis, int distance)
 {
-    Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_TOTALS);
-    direction(exchange, axis, index, tensor);
-    exchange_run(exchange);
+    return (axis.index + distance) % axis.size;
+}
+
+static Tensor shard_of(Axis axis, int index, Tensor unsharded)
+{
+    return tensor_slice_rows(unsharded, axis_shard(axis, index, unsharded.rows));
+}
+
+static Tensor own_padded_shard(Axis axis, Tensor unsharded)
+{
+    int64_t rows = axis_shard_rows(axis, unsharded.rows);
+    return tensor_slice_rows(unsharded, (Range){axis.index * rows, rows});
+}
+
+void axis_all_gather(Exchange *exchange, Axis axis, Tensor unsharded, Tensor shard)
+{
+    if (axis.communicator) {
+        Tensor padded = own_padded_shard(axis, unsharded);
+        bool in_place = shard.data == shard_of(axis, axis.index, unsharded).data;
+        if (!in_place)
+            padded.data = shard.data;
+        exchange_add_transfer(exchange, axis.communicator,
+                              (Transfer){.kind = TRANSFER_ALL_GATHER, .values = padded, .whole = unsharded});
+        return;
+    }
+    for (int distance = 1; distance < axis.size; distance++) {
+        int peer = peer_at(axis, distance);
+        axis_receive(exchange, axis, peer, shard_of(axis, peer, unsharded));
+        axis_send(exchange, axis, peer, shard);
+    }
+}
+
+Tensor axis_reduce_scatter(Exchange *exchange, Axis axis, Tensor unsharded, Tensor receive_buffer)
+{
+    if (axis.communicator) {
+        Tensor shard = own_padded_shard(axis, unsharded);
+        exchange_add_transfer(exchange, axis.communicator,
+                              (Transfer){.kind = TRANSFER_REDUCE_SCATTER, .values = shard, .whole = unsharded});
+        return tensor_slice_rows(receive_buffer, (Range){0, 0});
+    }
+    int64_t rows = axis_shard(axis, axis.index, unsharded.rows).count;
+    for (int distance = 1; distance < axis.size; distance++) {
+        int peer = peer_at(axis, distance);
+        axis_receive(exchange, axis, peer, tensor_slice_rows(receive_buffer, (Range){(distance - 1) * rows, rows}));
+        axis_send(exchange, axis, peer, shard_of(axis, peer, unsharded));
+    }
+    return receive_buffer;
 }
 
 void axis_nccl_all_reduce(Exchange *exchange, Axis axis, Tensor values, Reduction reduction)
@@ -33,85 +81,49 @@ void axis_nccl_all_reduce(Exchange *exchange, Axis axis, Tensor values, Reductio
     exchange_add_transfer(exchange, axis.communicator, (Transfer){.kind = kind, .values = values});
 }
 
-/* Each rank starts with its neighbour, so that no rank is everyone's first stop. */
-static int peer_at(Axis axis, int distance)
+static void send_and_wait(const Mesh *mesh, Backend *backend, Axis axis, int index, Tensor tensor)
 {
-    return (axis.index + distance) % axis.size;
+    Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_TOTALS);
+    axis_send(exchange, axis, index, tensor);
+    exchange_run(exchange);
 }
 
-static Tensor shard_of(Axis axis, int index, Tensor whole)
+static void receive_and_wait(const Mesh *mesh, Backend *backend, Axis axis, int index, Tensor tensor)
 {
-    return tensor_slice_rows(whole, axis_shard(axis, index, whole.rows));
+    Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_TOTALS);
+    axis_receive(exchange, axis, index, tensor);
+    exchange_run(exchange);
 }
 
-static Tensor padded_shard_of(Axis axis, Tensor whole)
-{
-    int64_t rows = axis_shard_rows(axis, whole.rows);
-    return tensor_slice_rows(whole, (Range){axis.index * rows, rows});
-}
-
-void axis_all_gather(Exchange *exchange, Axis axis, Tensor whole, Tensor shard)
-{
-    if (axis.communicator) {
-        bool in_place = shard.data == shard_of(axis, axis.index, whole).data;
-        Tensor padded = padded_shard_of(axis, whole);
-        padded.data = in_place ? padded.data : shard.data;
-        exchange_add_transfer(exchange, axis.communicator,
-                              (Transfer){.kind = TRANSFER_ALL_GATHER, .values = padded, .whole = whole});
-        return;
-    }
-    for (int distance = 1; distance < axis.size; distance++) {
-        int peer = peer_at(axis, distance);
-        axis_receive(exchange, axis, peer, shard_of(axis, peer, whole));
-        axis_send(exchange, axis, peer, shard);
-    }
-}
-
-Tensor axis_reduce_scatter(Exchange *exchange, Axis axis, Tensor whole, Tensor inbox)
-{
-    if (axis.communicator) {
-        exchange_add_transfer(
-            exchange, axis.communicator,
-            (Transfer){.kind = TRANSFER_REDUCE_SCATTER, .values = padded_shard_of(axis, whole), .whole = whole});
-        return tensor_slice_rows(inbox, (Range){0, 0});
-    }
-    int64_t rows = axis_shard(axis, axis.index, whole.rows).count;
-    for (int distance = 1; distance < axis.size; distance++) {
-        int peer = peer_at(axis, distance);
-        axis_receive(exchange, axis, peer, tensor_slice_rows(inbox, (Range){(distance - 1) * rows, rows}));
-        axis_send(exchange, axis, peer, shard_of(axis, peer, whole));
-    }
-    return inbox;
-}
-
-/* Without a link, up a binomial tree and down again. */
-void axis_all_reduce(const Mesh *mesh, Backend *backend, Axis axis, Tensor integers, Tensor inbox)
+void axis_all_reduce(const Mesh *mesh, Backend *backend, Axis axis, Tensor values, Tensor receive_buffer)
 {
     if (axis.communicator) {
         Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_TOTALS);
-        axis_nccl_all_reduce(exchange, axis, integers, REDUCE_SUM);
+        axis_nccl_all_reduce(exchange, axis, values, REDUCE_SUM);
         exchange_run(exchange);
         return;
     }
-    int reach = 1;
-    for (; reach < axis.size && !(axis.index & reach); reach *= 2) {
-        if (axis.index + reach < axis.size) {
-            totals_pass(mesh, backend, axis, axis.index + reach, inbox, axis_receive);
-            kernel_add(backend, &(AddArgs){integers, integers, inbox});
+    /* The sums go up a binomial tree, and the result comes back down. */
+    int distance = 1;
+    for (; distance < axis.size && !(axis.index & distance); distance *= 2) {
+        if (axis.index + distance < axis.size) {
+            receive_and_wait(mesh, backend, axis, axis.index + distance, receive_buffer);
+            kernel_add(backend, &(AddArgs){values, values, receive_buffer});
         }
     }
     if (axis.index) {
-        totals_pass(mesh, backend, axis, axis.index - reach, integers, axis_send);
-        totals_pass(mesh, backend, axis, axis.index - reach, integers, axis_receive);
+        int parent = axis.index - distance;
+        send_and_wait(mesh, backend, axis, parent, values);
+        receive_and_wait(mesh, backend, axis, parent, values);
     }
-    for (reach /= 2; reach > 0; reach /= 2)
-        if (axis.index + reach < axis.size)
-            totals_pass(mesh, backend, axis, axis.index + reach, integers, axis_send);
+    for (distance /= 2; distance > 0; distance /= 2)
+        if (axis.index + distance < axis.size)
+            send_and_wait(mesh, backend, axis, axis.index + distance, values);
 }
 
-void mesh_all_reduce(const Mesh *mesh, Backend *backend, Tensor integers, Tensor inbox)
+void mesh_all_reduce(const Mesh *mesh, Backend *backend, Tensor values, Tensor receive_buffer)
 {
-    axis_all_reduce(mesh, backend, mesh->tensor, integers, inbox);
-    axis_all_reduce(mesh, backend, mesh->replicas, integers, inbox);
-    axis_all_reduce(mesh, backend, mesh->pipeline, integers, inbox);
+    axis_all_reduce(mesh, backend, mesh->tensor, values, receive_buffer);
+    axis_all_reduce(mesh, backend, mesh->replicas, values, receive_buffer);
+    axis_all_reduce(mesh, backend, mesh->pipeline, values, receive_buffer);
 }

@@ -1,19 +1,27 @@
+/* Creates, warms up and closes the NCCL communicators of a mesh, all under the watchdog. */
 #include "parallel/communicators.h"
 
-/* NCCL 2.28 on NVLink: the rings and trees of a communicator, and the buffers for one peer's sends and receives. */
+#include <stdlib.h>
+
+#include "parallel/collectives.h"
+
+/* NCCL 2.28 on NVLink takes this much for a communicator's rings and trees, and for one peer's sends and receives. */
 #define COMMUNICATOR_BYTES GIB
 #define PEER_BYTES (460 * MIB)
 
-/* It is the same from the peer's side. Replicas use collectives alone. */
+/* Returns whether point-to-point messages pass between this rank and `peer`. The peer gets the same answer. */
 static bool axis_sends_to(const Mesh *mesh, const Axis *axis, int peer)
 {
     if (peer == axis->index || axis == &mesh->replicas)
         return false;
-    if (axis != &mesh->pipeline)
-        return axis == &mesh->context || !mesh->sums_in_any_order;
-    int distance = peer > axis->index ? peer - axis->index : axis->index - peer;
+    if (axis == &mesh->context)
+        return true;
+    if (axis == &mesh->tensor)
+        return !mesh->sums_in_any_order;
+    int distance = abs(peer - axis->index);
     bool closes_the_ring = mesh->virtual_stages > 1 && distance == axis->size - 1;
-    return distance == 1 || closes_the_ring || (mesh->has_tied_weights_with && mesh->has_tied_weights_with[peer]);
+    bool has_tied_weights = mesh->has_tied_weights_with && mesh->has_tied_weights_with[peer];
+    return distance == 1 || closes_the_ring || has_tied_weights;
 }
 
 int64_t communicators_planned_bytes(const Mesh *mesh)
@@ -21,49 +29,56 @@ int64_t communicators_planned_bytes(const Mesh *mesh)
     const Axis *axes[] = {&mesh->tensor, &mesh->context, &mesh->replicas, &mesh->pipeline};
     int64_t bytes = 0;
     for (int i = 0; i < COUNT_OF(axes); i++) {
-        bytes += axes[i]->size > 1 ? COMMUNICATOR_BYTES : 0;
+        if (axes[i]->size > 1)
+            bytes += COMMUNICATOR_BYTES;
         for (int peer = 0; peer < axes[i]->size; peer++)
-            bytes += axis_sends_to(mesh, axes[i], peer) ? PEER_BYTES : 0;
+            if (axis_sends_to(mesh, axes[i], peer))
+                bytes += PEER_BYTES;
     }
     return bytes;
 }
 
 typedef struct {
     Transport *transport;
-    Communicator *link;
-} Connection;
+    Communicator *communicator;
+} OpenCommunicator;
 
-static void connection_close(void *object)
+static void communicator_close(void *object)
 {
-    Connection *connection = object;
-    transport_drain(connection->transport);
-    Exchange *watch = transport_watch_begin(connection->transport);
-    connection->link->close(connection->link);
+    OpenCommunicator *opened = object;
+    transport_drain(opened->transport);
+    Exchange *watch = transport_watch_begin(opened->transport);
+    opened->communicator->close(opened->communicator);
     transport_watch_end(watch);
 }
 
+/* The axis's first rank creates NCCL's unique id, and sends it to the others through MPI. */
 static bool axis_open(Pool *pool, const World *world, Backend *backend, Axis *axis, Error *error)
 {
-    CommunicatorConfig seat = {.size = axis->size, .rank = axis->index};
-    if (!world_all_ok(world, axis->index > 0 || backend->communicator_id_create(backend, &seat.id, error), error))
+    CommunicatorConfig config = {.size = axis->size, .rank = axis->index};
+    bool is_first = axis->index == 0;
+    bool has_id = !is_first || backend->communicator_id_create(backend, &config.id, error);
+    if (!world_all_ok(world, has_id, error))
         return false;
     Exchange *exchange = exchange_begin(world->transport, NULL, CHANNEL_HOST);
-    for (int peer = 1; axis->index == 0 && peer < axis->size; peer++)
-        exchange_send(exchange, axis_rank(*axis, peer), &seat.id, sizeof seat.id);
-    if (axis->index > 0)
-        exchange_receive(exchange, axis->first_rank, &seat.id, sizeof seat.id);
+    if (is_first) {
+        for (int peer = 1; peer < axis->size; peer++)
+            exchange_send(exchange, axis_rank(*axis, peer), &config.id, sizeof config.id);
+    } else {
+        exchange_receive(exchange, axis->first_rank, &config.id, sizeof config.id);
+    }
     exchange_run(exchange);
 
     Exchange *watch = transport_watch_begin(world->transport);
-    axis->communicator = backend->communicator_open(backend, &seat);
+    axis->communicator = backend->communicator_open(backend, &config);
     transport_watch_end(watch);
-    Connection *connection = POOL_NEW(pool, Connection, 1);
-    *connection = (Connection){world->transport, axis->communicator};
-    pool_defer(pool, connection_close, connection);
+    OpenCommunicator *opened = POOL_NEW(pool, OpenCommunicator, 1);
+    *opened = (OpenCommunicator){world->transport, axis->communicator};
+    pool_defer(pool, communicator_close, opened);
     return true;
 }
 
-/* One word to and from each peer, in scratch memory, and one all-reduce. */
+/* Exchanges one word with each peer and runs one all-reduce, which makes NCCL allocate all its buffers. */
 static void axis_warm_up(const Mesh *mesh, Backend *backend, const Axis *axis)
 {
     Tensor words = tensor_shape(DTYPE_I64, axis->size, 1);
@@ -87,7 +102,7 @@ bool communicators_open(Pool *pool, const World *world, Backend *backend, Mesh *
     if (!world->uses_nccl)
         return true;
     Axis *axes[] = {&mesh->tensor, &mesh->context, &mesh->replicas, &mesh->pipeline};
-    int64_t before = backend->memory_free(backend);
+    int64_t free_before = backend->memory_free(backend);
     for (int i = 0; i < COUNT_OF(axes); i++) {
         if (axes[i]->size == 1)
             continue;
@@ -96,6 +111,6 @@ bool communicators_open(Pool *pool, const World *world, Backend *backend, Mesh *
         axis_warm_up(mesh, backend, axes[i]);
     }
     mesh->connected = true;
-    mesh->communicator_bytes = max_i64(0, before - backend->memory_free(backend));
+    mesh->communicator_bytes = max_i64(0, free_before - backend->memory_free(backend));
     return true;
 }

@@ -1,4 +1,5 @@
-/* Gives each rank its device: a GPU of its own where its host has one to spare, and otherwise the host's cores. */
+/* Gives each rank its device: a GPU of its own where its host has one to spare, and otherwise the host's cores. It also
+ * decides whether the ranks communicate through NCCL or MPI. */
 #pragma once
 
 #include "core/log.h"
@@ -19,6 +20,7 @@ typedef enum {
 extern const char *const device_names[];
 extern const char *const collectives_names[];
 
+/* The command-line options of the same names. */
 typedef struct {
     DeviceChoice device;
     KernelChoice kernels;
@@ -26,9 +28,8 @@ typedef struct {
     bool share_gpu;
     CollectivesChoice collectives;
     const char *cuda_libraries;
-
 } DeviceOptions;
 
-/* Collective. Ranks beyond their host's GPUs leave the world, unless they are to share: they get no back end, and have
- * nothing more to do than to close the world. */
+/* Collective. Opens this rank's backend. Without `share_gpu`, ranks that outnumber their host's GPUs leave the world:
+ * they get no backend, and have nothing more to do than to call world_close. */
 MUST_CHECK bool devices_open(World *world, Log *log, const DeviceOptions *options, Backend **backend, Error *error);

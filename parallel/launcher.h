@@ -1,23 +1,24 @@
-/* What a rank can learn from the launcher that started it, before any MPI call. */
+/* What a rank can learn from the launcher that started it (mpirun, srun, torchrun), before any MPI call. */
 #pragma once
 
-#include <sched.h>
+#include <sys/types.h>
 
-#include "core/base.h"
+#include "parallel/cpu_topology.h"
 
-/* Whether mpirun, srun or the like started this process. */
+/* Returns whether mpirun, or another launcher with MPI support, started this process. */
 bool launcher_present(void);
 
-/* "srun" or "torchrun" if that has started several processes like this one, or NULL. Without MPI each is on its own. */
+/* Returns "srun" or "torchrun" if that has started several copies of this process, and otherwise NULL. Without MPI such
+ * copies know nothing of each other. */
 const char *launcher_without_mpi(void);
 
-/* The nearest ancestor that is not part of this rank, as a wrapper script would be. */
+/* Returns the nearest ancestor that is not part of this rank. A wrapper script counts as part of the rank. */
 pid_t launcher_pid(void);
 
-/* Whether standard output or error ends up on a terminal, directly or through mpirun. */
+/* Returns whether standard output or error ends up on a terminal, directly or through mpirun. */
 bool launcher_reaches_terminal(int descriptor);
 
-/* Whether messages end up on one that can redraw a line. */
+/* Returns whether standard error ends up on a terminal that can redraw a line. */
 bool launcher_shows_terminal(void);
 
 /* A rank among those on its host. */
@@ -25,12 +26,9 @@ typedef struct {
     int64_t rank, size;
 } LocalRank;
 
-/* As mpirun tells it; of size 0 under any other launcher. */
+/* Returns what mpirun says. Under any other launcher the size is 0. */
 LocalRank launcher_local_rank(void);
 
 /* By default mpirun binds each of one or two ranks to a single core. Unless the user chose a binding, this gives the
  * calling thread, and those that it starts later, this rank's share of the cores that mpirun itself may use. */
-void launcher_widen_binding(LocalRank seat);
-
-/* Hardware threads of one core count once. */
-int physical_cores_count(const cpu_set_t *allowed);
+void launcher_widen_binding(const CpuTopology *topology, LocalRank local);

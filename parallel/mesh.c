@@ -1,3 +1,4 @@
+/* Maps a world rank to its index on each axis of the device mesh. */
 #include "parallel/mesh.h"
 
 static Axis axis_create(int rank, int64_t size, int64_t stride)
@@ -8,12 +9,14 @@ static Axis axis_create(int rank, int64_t size, int64_t stride)
 
 MeshShape mesh_shape_with_defaults(MeshShape shape)
 {
-    return (MeshShape){.data = max_i64(1, shape.data),
-                       .tensor = max_i64(1, shape.tensor),
-                       .pipeline = max_i64(1, shape.pipeline),
-                       .context = max_i64(1, shape.context),
-                       .virtual_stages = max_i64(1, shape.virtual_stages),
-                       .split = shape.split ? shape.split : LAYER_SPLIT_EVEN};
+    return (MeshShape){
+        .data = max_i64(1, shape.data),
+        .tensor = max_i64(1, shape.tensor),
+        .pipeline = max_i64(1, shape.pipeline),
+        .context = max_i64(1, shape.context),
+        .virtual_stages = max_i64(1, shape.virtual_stages),
+        .split = shape.split == LAYER_SPLIT_AUTO ? LAYER_SPLIT_EVEN : shape.split,
+    };
 }
 
 int64_t mesh_shape_world_size(MeshShape shape)
@@ -41,9 +44,11 @@ Mesh mesh_create(MeshShape shape, int rank, Transport *transport)
 Mesh mesh_reverse_pipeline(Mesh mesh)
 {
     Axis axis = mesh.pipeline;
-    mesh.pipeline = (Axis){.size = axis.size,
-                           .index = axis.size - 1 - axis.index,
-                           .first_rank = axis_rank(axis, axis.size - 1),
-                           .stride = -axis.stride};
+    mesh.pipeline = (Axis){
+        .size = axis.size,
+        .index = axis.size - 1 - axis.index,
+        .first_rank = axis_rank(axis, axis.size - 1),
+        .stride = -axis.stride,
+    };
     return mesh;
 }

@@ -1,55 +1,64 @@
-/* Ranks on a grid of four axes. Tensor ranks talk most, so they are neighbours; then come context, data and pipeline
- * ranks, which talk least. */
+/* The device mesh: ranks on a grid of four axes. Tensor-parallel ranks talk most, so they are neighbours; then come
+ * context-, data- and pipeline-parallel ranks, which talk least. parallel/axes/ has what each axis does. */
 #pragma once
 
 #include "parallel/world.h"
 
-/* How a pipeline's stages share the blocks out. */
+/* How the layers are divided among the pipeline stages. */
 typedef enum {
     LAYER_SPLIT_AUTO,
     LAYER_SPLIT_EVEN,
     LAYER_SPLIT_BALANCED, /* the last stage gets fewer, since it has the head too */
 } LayerSplit;
 
-/* A member that is 0 counts as 1. */
+/* The degree of each kind of parallelism. A count of 0 means 1. */
 typedef struct {
     int64_t data, tensor, pipeline, context;
-    int64_t virtual_stages; /* that a micro-batch makes round the pipeline ranks; several interleave the schedule */
+    int64_t virtual_stages; /* on each pipeline rank; more than one selects the interleaved schedule */
     LayerSplit split;
 } MeshShape;
 
-/* What a rank would have sent along an axis. */
+/* What a rank would have sent along an axis, for the planner's cost model. */
 typedef struct {
     double messages, bytes;
 } Traffic;
 
-/* The ranks that differ from this one along one axis. */
+/* A process group: the ranks that differ from this one along one axis. */
 typedef struct {
     int size, index;
     int first_rank, stride;
-    Communicator *communicator; /* NULL where messages go through the hosts */
-    Traffic *traffic;           /* if set, it counts */
+    Communicator *communicator; /* NCCL's; NULL where messages go through MPI */
+    Traffic *traffic;           /* if set, every send is counted here */
 } Axis;
 
 typedef struct {
     Transport *transport;
     Axis data, tensor, pipeline, context;
-    Axis replicas; /* data and context together: the ranks that compute with the same weights */
+    Axis replicas; /* data x context: the ranks that compute with the same weights, over which FSDP and ZeRO-1 shard */
     int virtual_stages;
     LayerSplit split;
 
-    /* These say which ranks send to each other. A placement sets them. */
-    bool sums_in_any_order; /* so tensor ranks may leave their sums of floats to a link's all-reduce */
-    /* For each pipeline rank, whether it swaps the gradients of shared weights with this one. */
-    const bool *has_tied_weights_with;
+    /* placement_create sets these two, which decide which ranks send to each other. */
+    bool sums_in_any_order;            /* tensor-parallel ranks may leave their float sums to NCCL's all-reduce */
+    const bool *has_tied_weights_with; /* [pipeline.size]: whether that rank and this one hold a tied weight */
 
+    /* communicators_open sets these two. */
     bool connected;
-    int64_t communicator_bytes; /* of the device's memory, that connecting has taken */
+    int64_t communicator_bytes; /* the device memory that NCCL took */
 } Mesh;
 
+/* Replaces each count of 0 with 1, and an automatic split with the even one. */
 MeshShape mesh_shape_with_defaults(MeshShape shape);
+
 int64_t mesh_shape_world_size(MeshShape shape);
 
+/* Returns the mesh as one rank sees it. The planner passes no transport. */
+Mesh mesh_create(MeshShape shape, int rank, Transport *transport);
+
+/* Returns the mesh with its pipeline axis turned round, so that rank 0 has the last stage. */
+Mesh mesh_reverse_pipeline(Mesh mesh);
+
+/* Returns the world rank of the axis's member at `index`. */
 static inline int axis_rank(Axis axis, int index)
 {
     return axis.first_rank + index * axis.stride;
@@ -60,39 +69,16 @@ static inline bool axis_is_last(Axis axis)
     return axis.index == axis.size - 1;
 }
 
-/* The mesh as one rank sees it. Planning passes no transport. */
-Mesh mesh_create(MeshShape shape, int rank, Transport *transport);
-
-/* Turns the pipeline round, so that rank 0 is on its last stage. */
-Mesh mesh_reverse_pipeline(Mesh mesh);
-
-/* Leave every rank with the sum over an axis, or over all ranks, of a few `integers`. `inbox` is as large. */
-void axis_all_reduce(const Mesh *mesh, Backend *backend, Axis axis, Tensor integers, Tensor inbox);
-void mesh_all_reduce(const Mesh *mesh, Backend *backend, Tensor integers, Tensor inbox);
-
-/* Adds a dense tensor to an exchange with the rank at `index` on an axis. */
-void axis_send(Exchange *exchange, Axis axis, int index, Tensor tensor);
-void axis_receive(Exchange *exchange, Axis axis, int index, Tensor tensor);
-
-/* Adds the all-reduce of an axis that has a link. */
-void axis_nccl_all_reduce(Exchange *exchange, Axis axis, Tensor values, Reduction reduction);
-
-/* Rows are dealt to an axis in equal shards, as NCCL's collectives need them, so the last shards may be short or
- * empty. Memory that a collective touches must have room for the padding. */
+/* Returns the rows of a padded shard. NCCL's collectives need equal shards, so the last ones may be partly or wholly
+ * padding, and memory that a collective touches must include that padding. */
 static inline int64_t axis_shard_rows(Axis axis, int64_t rows)
 {
     return ceil_div(rows, axis.size);
 }
 
+/* Returns the rows in the shard of the member at `index`, without padding. */
 static inline Range axis_shard(Axis axis, int index, int64_t rows)
 {
     int64_t size = axis_shard_rows(axis, rows);
     return range_chunk(rows, min_i64(rows, index * size), size);
 }
-
-/* Adds what fills the other ranks' shards of `whole`. Over a link it fills this rank's too. */
-void axis_all_gather(Exchange *exchange, Axis axis, Tensor whole, Tensor shard);
-
-/* Adds what brings every rank's contribution to the owner of each shard. Gives the rows of `inbox` that will hold
- * those, one after another. Over a link there are none, since the sum is left in this rank's shard of `whole`. */
-Tensor axis_reduce_scatter(Exchange *exchange, Axis axis, Tensor whole, Tensor inbox);

@@ -1,3 +1,4 @@
+/* Calibrates the cost model, and prints a plan as text or as JSON. */
 #include "launch/train/dry_run.h"
 
 #include <math.h>
@@ -5,8 +6,8 @@
 #include "core/config/json.h"
 #include "launch/train/report.h"
 
-/* The time of the quickest of a few square products. */
-static bool product_time(Backend *backend, DType dtype, int64_t side, double *seconds, Error *error)
+/* Sets `seconds` to the quickest of as many square matmuls as run in a twentieth of a second. */
+static bool matmul_time(Backend *backend, DType dtype, int64_t side, double *seconds, Error *error)
 {
     Pool pool = {0};
     Arena arena;
@@ -17,42 +18,45 @@ static bool product_time(Backend *backend, DType dtype, int64_t side, double *se
         Tensor zeros = arena_alloc_tensor(&arena, shape);
         MatmulArgs args = {
             .out = arena_alloc_tensor(&arena, shape), .a = zeros, .b = zeros, .inner = partitioned_axis_whole(side)};
-        for (double start = clock_seconds(), before = start; before - start < 0.05; before = clock_seconds()) {
+        double deadline = clock_seconds() + 0.05;
+        do {
+            double before = clock_seconds();
             kernel_matmul(backend, &args);
             backend_synchronize(backend, STREAM_COMPUTE);
             *seconds = fmin(*seconds, clock_seconds() - before);
-        }
+        } while (clock_seconds() < deadline);
     }
     pool_free(&pool);
     return ok;
 }
 
-/* In FLOP/s for each thread, from a product that is large enough to occupy the device. */
-static bool thread_rate_measure(Backend *backend, DType dtype, double *rate, Error *error)
+/* Measures FLOP/s for each thread, with a matmul that grows until it is large enough to occupy the device. */
+static bool flops_per_thread_measure(Backend *backend, DType dtype, double *flops, Error *error)
 {
     double seconds = 0.0;
     for (int64_t side = 384; seconds < 4e-4 && side < 8192; side *= 2) {
-        if (!product_time(backend, dtype, side, &seconds, error))
+        if (!matmul_time(backend, dtype, side, &seconds, error))
             return false;
-        *rate = 2.0 * (double)(side * side * side) / seconds / backend->threads;
+        *flops = 2.0 * (double)(side * side * side) / seconds / backend->threads;
     }
     return true;
 }
 
 static bool plan_calibrate(const Session *session, const TrainJob *job, TrainPlan *plan, Error *error)
 {
-    double rate = 0.0;
-    if (!world_all_ok(session->world, thread_rate_measure(session->backend, plan->numerics.activation, &rate, error),
-                      error))
+    double flops = 0.0;
+    if (!world_all_ok(session->world,
+                      flops_per_thread_measure(session->backend, plan->numerics.activation, &flops, error), error))
         return false;
     HardwareProfile *hardware = &plan->resources.hardware;
-    hardware->compute.exact_flops = hardware->compute.fast_flops = rate * plan->resources.backend.threads;
+    hardware->compute.exact_flops = flops * plan->resources.backend.threads;
+    hardware->compute.fast_flops = hardware->compute.exact_flops;
     hardware->compute.efficiency = 1.0;
     train_plan_estimate_times(plan, job);
     return true;
 }
 
-static double stage_speed(const TrainJob *job, const TrainPlan *plan, int index)
+static double stage_tokens_per_second(const TrainJob *job, const TrainPlan *plan, int index)
 {
     const CurriculumStage *stage = &job->recipe.curriculum.stages[index];
     return (double)(stage->batch_size * stage->sequence_length) / step_time_total(&plan->stages[index].time);
@@ -66,13 +70,15 @@ static json_t *dry_run_describe(const TrainJob *job, const TrainPlan *plan)
                         job->model_only ? json_string_lossy(plan->resources.hardware.name) : json_null());
     json_object_set_new(result, "limit_bytes", json_integer(plan->resources.memory));
     json_object_set_new(result, "fits", json_boolean(train_plan_fits(plan)));
-    json_object_set_new(result, "projected_tokens_per_second", json_real_or_null(stage_speed(job, plan, 0)));
+    json_object_set_new(result, "projected_tokens_per_second",
+                        json_real_or_null(stage_tokens_per_second(job, plan, 0)));
     for (int i = 0; i < job->recipe.curriculum.count; i++) {
         json_t *stage = json_array_get(json_object_get(result, "stages"), (size_t)i);
         json_t *seconds = json_object();
         for (int kind = 0; kind < TIME_KIND_COUNT; kind++)
             json_object_set_new(seconds, time_names[kind], json_real_or_null(plan->stages[i].time.seconds[kind]));
-        json_object_set_new(stage, "projected_tokens_per_second", json_real_or_null(stage_speed(job, plan, i)));
+        json_object_set_new(stage, "projected_tokens_per_second",
+                            json_real_or_null(stage_tokens_per_second(job, plan, i)));
         json_object_set_new(stage, "projected_step_seconds", seconds);
     }
     return result;
@@ -99,24 +105,24 @@ static void memory_print(const Session *session, const CurriculumStagePlan *stag
 static void stage_print(const Session *session, const TrainJob *job, const TrainPlan *plan, int index)
 {
     const CurriculumStage *stage = &job->recipe.curriculum.stages[index];
-    const CurriculumStagePlan *own = &plan->stages[index];
+    const CurriculumStagePlan *stage_plan = &plan->stages[index];
     session_print(session, "\nstage      %s: %s a step\n", stage->name,
                   batch_text(session->pool, job->model.vision, stage));
-    session_print(session, "layout     %s\n", layout_text(session->pool, &own->layout.parallel));
-    for (int i = 0; i < own->reasons.count; i++)
-        session_print(session, "%-11s%s\n", i ? "" : "why", own->reasons.items[i]);
-    session_print(session, "memory     %s a rank, of %s: %s\n", number_format_size(own->peak_bytes).text,
+    session_print(session, "layout     %s\n", layout_text(session->pool, &stage_plan->layout.parallel));
+    for (int i = 0; i < stage_plan->reasons.count; i++)
+        session_print(session, "%-11s%s\n", i ? "" : "why", stage_plan->reasons.items[i]);
+    session_print(session, "memory     %s a rank, of %s: %s\n", number_format_size(stage_plan->peak_bytes).text,
                   number_format_size(plan->resources.memory).text,
-                  own->peak_bytes <= plan->resources.memory ? "fits" : "does not fit");
-    memory_print(session, own);
-    double seconds = step_time_total(&own->time);
+                  stage_plan->peak_bytes <= plan->resources.memory ? "fits" : "does not fit");
+    memory_print(session, stage_plan);
+    double seconds = step_time_total(&stage_plan->time);
     session_print(session, "projected  %s %s/s; a step of %.3g s",
-                  number_format_count((int64_t)ceil(stage_speed(job, plan, index))).text,
+                  number_format_count((int64_t)ceil(stage_tokens_per_second(job, plan, index))).text,
                   throughput_unit(job->model.vision), seconds);
     for (int kind = 0; kind < TIME_KIND_COUNT; kind++)
-        if (kind == TIME_COMPUTE || own->time.seconds[kind] >= 0.005 * seconds)
+        if (kind == TIME_COMPUTE || stage_plan->time.seconds[kind] >= 0.005 * seconds)
             session_print(session, "%s %s %.0f%%", kind ? "," : " is", time_names[kind],
-                          100.0 * own->time.seconds[kind] / seconds);
+                          100.0 * stage_plan->time.seconds[kind] / seconds);
     session_print(session, "\n");
 }
 

@@ -1,3 +1,4 @@
+/* minx-train: resolves a recipe, plans its layouts, and then prints the plan (--dry-run) or calls trainer_run. */
 #include "launch/common/kernel_check.h"
 #include "launch/common/lock_option.h"
 #include "launch/common/recipe_options.h"
@@ -13,31 +14,31 @@ typedef struct {
     StringList overrides;
     int64_t stop_after, ranks, memory;
     bool dry_run;
-} Settings;
+} TrainOptions;
 
-static const Field options[] = {
-    RECIPE_ARGUMENT(Settings),
-    SET_OPTION(Settings),
-    {FIELD("--stop-after", FIELD_INTEGER, offsetof(Settings, stop_after)), .min = 1, .max = 1e18, .metavar = "STEP",
+static const Field option_fields[] = {
+    RECIPE_ARGUMENT(TrainOptions),
+    SET_OPTION(TrainOptions),
+    {FIELD("--stop-after", FIELD_INTEGER, offsetof(TrainOptions, stop_after)), .min = 1, .max = 1e18, .metavar = "STEP",
      .help = "save and exit after this step"},
-    {FIELD("--fork", FIELD_STRING, offsetof(Settings, fork)), .metavar = "CHECKPOINT",
+    {FIELD("--fork", FIELD_STRING, offsetof(TrainOptions, fork)), .metavar = "CHECKPOINT",
      .help = "continue its weights, optimizer and data position in a new output"},
-    LOCKED_OPTION(Settings, locked),
-    {FIELD("--dry-run", FIELD_BOOLEAN, offsetof(Settings, dry_run)),
+    LOCKED_OPTION(TrainOptions, locked),
+    {FIELD("--dry-run", FIELD_BOOLEAN, offsetof(TrainOptions, dry_run)),
      .help = "print the layout, memory and projected speed, and train nothing"},
-    {FIELD("--ranks", FIELD_INTEGER, offsetof(Settings, ranks)), .min = 1, .max = MAX_RANKS, .metavar = "N",
+    {FIELD("--ranks", FIELD_INTEGER, offsetof(TrainOptions, ranks)), .min = 1, .max = MAX_RANKS, .metavar = "N",
      .help = "with --dry-run: plan for this many ranks"},
-    {FIELD("--hardware", FIELD_STRING, offsetof(Settings, hardware)), .metavar = "PROFILE",
+    {FIELD("--hardware", FIELD_STRING, offsetof(TrainOptions, hardware)), .metavar = "PROFILE",
      .help = "plan for cpu, a100, h100, h200 or a profile's file; a dry run then reads no data"},
-    {FIELD("--memory", FIELD_SIZE, offsetof(Settings, memory)), .metavar = "SIZE",
+    {FIELD("--memory", FIELD_SIZE, offsetof(TrainOptions, memory)), .metavar = "SIZE",
      .help = "what each rank may use, such as 16GiB (default: its GPU's, or its share of the host's)"},
     {0},
 };
 
-static bool dry_run(const Session *session, const Settings *settings, const TrainJob *job, TrainPlan *plan,
+static bool dry_run(const Session *session, const TrainOptions *given, const TrainJob *job, TrainPlan *plan,
                     Error *error)
 {
-    if (!world_all_ok(session->world, preflight_check(session->pool, session->log, job, settings->stop_after, error),
+    if (!world_all_ok(session->world, preflight_check(session->pool, session->log, job, given->stop_after, error),
                       error))
         return false;
     report_sources(session->log, job);
@@ -45,89 +46,101 @@ static bool dry_run(const Session *session, const Settings *settings, const Trai
         return false;
     if (train_plan_check_fits(plan, job, error))
         return true;
-    if (settings->ranks && !settings->memory && !job->model_only && !session->world->on_gpus)
+    if (given->ranks && !given->memory && !job->model_only && !session->world->on_gpus)
         error_append(error,
                      "; this shares one host among the ranks, so give --hardware or --memory to plan for several");
     return false;
 }
 
+/* The run's lock file, which records the build and the inputs. */
 typedef struct {
-    LockContext site;
+    LockContext context;
     json_t *lock; /* NULL until it has been made */
-} RunLock;
+} RunLockState;
 
-/* An outline has read no input, so only the build can be compared. */
-static bool drift_check(RunLock *run, const char *path, json_t *locked, const TrainJob *job, Error *error)
+/* Compares this job with the lock file of --locked. Of a `model_only` job only the build can be compared. */
+static bool drift_check(RunLockState *lock_state, const char *path, json_t *locked, const TrainJob *job, Error *error)
 {
     if (job->model_only)
-        return lock_drift_check(run->site, path, locked, lock_of_build(run->site), error);
-    return lock_of_run(run->site, job, NULL, &run->lock, error) &&
-           lock_drift_check(run->site, path, locked, run->lock, error);
+        return lock_drift_check(lock_state->context, path, locked, lock_of_build(lock_state->context), error);
+    return lock_of_run(lock_state->context, job, NULL, &lock_state->lock, error) &&
+           lock_drift_check(lock_state->context, path, locked, lock_state->lock, error);
 }
 
-static bool training_begin(const TrainerConfig *training, const StartPoint *start, const FolderLock *output,
-                           Error *error)
+static bool on_training_start(const TrainerConfig *config, const StartPoint *start, const FolderLock *output,
+                              Error *error)
 {
-    RunLock *run = training->context;
-    if ((!run->lock && !lock_of_run(run->site, training->job, start, &run->lock, error)) ||
-        !lock_save_in_run(run->site, folder_lock_current_path(run->site.pool, output), run->lock,
-                          start->progress.step + 1, error))
+    RunLockState *lock_state = config->context;
+    if (!lock_state->lock && !lock_of_run(lock_state->context, config->job, start, &lock_state->lock, error))
+        return false;
+    const char *folder = folder_lock_current_path(lock_state->context.pool, output);
+    if (!lock_save_in_run(lock_state->context, folder, lock_state->lock, start->progress.step + 1, error))
         return false;
     signals_save_on_stop();
-    report_start(training);
+    report_start(config);
     return true;
 }
 
-static bool recipe_open(Pool *pool, const Settings *settings, Recipe *recipe, Error *error)
+static bool recipe_open(Pool *pool, const TrainOptions *given, Recipe *recipe, Error *error)
 {
-    if (!recipe_load(pool, settings->recipe, settings->overrides, recipe, error))
+    if (!recipe_load(pool, given->recipe, given->overrides, recipe, error))
         return false;
-    if (settings->fork)
-        recipe->fork = settings->fork;
-    if (settings->hardware)
-        recipe->hardware = settings->hardware;
+    if (given->fork)
+        recipe->fork = given->fork;
+    if (given->hardware)
+        recipe->hardware = given->hardware;
     return true;
+}
+
+static bool job_open(const Session *session, const TrainOptions *given, TrainJob *job, Error *error)
+{
+    const World *world = session->world;
+    if (!world_all_ok(world, recipe_open(session->pool, given, &job->recipe, error), error))
+        return false;
+    if (given->dry_run && job->recipe.hardware)
+        return job_resolve_model_only(session->pool, session->log, world, job, error);
+    World host_world = session_host_world(session);
+    return job_resolve(session->pool, session->log, &host_world, job, error) &&
+           start_point_check_dropped_records(world, session->log, job, error) &&
+           start_point_keep_numerics(world, job, error);
 }
 
 static bool train(const Session *session, const void *untyped, Error *error)
 {
-    const Settings *settings = untyped;
-    const World *world = session->world;
-    if (settings->ranks && !settings->dry_run)
+    const TrainOptions *given = untyped;
+    if (given->ranks && !given->dry_run)
         return FAIL_INPUT(error, "--ranks goes with --dry-run; to train on %lld ranks, use mpirun -n %lld",
-                          (long long)settings->ranks, (long long)settings->ranks);
+                          (long long)given->ranks, (long long)given->ranks);
     TrainJob *job = POOL_NEW(session->pool, TrainJob, 1);
-    TrainPlan *plan = POOL_NEW(session->pool, TrainPlan, 1);
-    RunLock run = {session_lock_site(session)};
+    RunLockState lock_state = {.context = session_lock_site(session)};
     json_t *locked = NULL;
-    if (!lock_option_read(session, settings->locked, &locked, error) ||
-        !world_all_ok(world, recipe_open(session->pool, settings, &job->recipe, error), error))
+    if (!lock_option_read(session, given->locked, &locked, error) || !job_open(session, given, job, error))
         return false;
-    World tokenizing = session_host_world(session);
-    bool loaded = settings->dry_run && job->recipe.hardware
-                      ? job_resolve_model_only(session->pool, session->log, world, job, error)
-                      : job_resolve(session->pool, session->log, &tokenizing, job, error) &&
-                            start_point_check_dropped_records(world, session->log, job, error) &&
-                            start_point_keep_numerics(world, job, error);
-    if (!loaded || (locked && !drift_check(&run, settings->locked, locked, job, error)) ||
-        !resources_plan_training(session, (ResourceOverrides){settings->ranks, settings->memory}, job, plan, error))
+    if (locked && !drift_check(&lock_state, given->locked, locked, job, error))
         return false;
-    if (settings->dry_run)
-        return dry_run(session, settings, job, plan, error);
 
-    TrainerConfig training = {.world = world,
-                              .backend = session->backend,
-                              .log = session->log,
-                              .job = job,
-                              .plan = plan,
-                              .stop_after = settings->stop_after,
-                              .on_start = training_begin,
-                              .on_stage = report_stage,
-                              .poll_request = signals_poll_request,
-                              .context = &run};
+    TrainPlan *plan = POOL_NEW(session->pool, TrainPlan, 1);
+    if (!resources_plan_training(session, (ResourceOverrides){given->ranks, given->memory}, job, plan, error))
+        return false;
+    if (given->dry_run)
+        return dry_run(session, given, job, plan, error);
+    if (!train_plan_check_fits(plan, job, error) || !training_check_kernels(session, job, plan, error))
+        return false;
+
+    TrainerConfig config = {
+        .world = session->world,
+        .backend = session->backend,
+        .log = session->log,
+        .job = job,
+        .plan = plan,
+        .stop_after = given->stop_after,
+        .on_start = on_training_start,
+        .on_stage = report_stage,
+        .poll_request = signals_poll_request,
+        .context = &lock_state,
+    };
     TrainOutcome outcome;
-    if (!train_plan_check_fits(plan, job, error) || !training_check_kernels(session, job, plan, error) ||
-        !trainer_run(session->pool, &training, &outcome, error))
+    if (!trainer_run(session->pool, &config, &outcome, error))
         return false;
     report_outcome(session, job, plan, &outcome);
     return true;
@@ -146,10 +159,9 @@ int main(int argc, char **argv)
                     "  mpirun -n 8 minx-train recipe.yaml --set parallel.tensor=2 --set parallel.pipeline=2\n"
                     "  minx-train recipe.yaml --dry-run --ranks 64 --hardware h100\n"
                     "  minx-train anneal.yaml --fork runs/demo/checkpoints/step-00001500\n",
-        .options = options,
-        .settings_size = sizeof(Settings),
+        .options = option_fields,
+        .settings_size = sizeof(TrainOptions),
         .needs_device = true,
-
         .run = train,
     };
     signals_begin();

@@ -1,3 +1,4 @@
+/* Words minx-train's notices, and builds its JSON result. */
 #include "launch/train/report.h"
 
 #include <math.h>
@@ -21,12 +22,12 @@ static void source_report(Log *log, const Dataset *dataset, const DataSource *so
     log_notice(log, "source '%s' reads %s", source->name, source_files_describe(&pool, source, false));
     if (source->validation_path)
         log_notice(log, "source '%s' holds out %s", source->name, source_files_describe(&pool, source, true));
-    const char *counted =
+    const char *trained_note =
         pool_format(&pool, "; %.3g%% count in the loss", 100.0 * source_trained_fraction(dataset, source));
     log_notice(log, "source '%s': %d file%s, %s %s to train on and %s held out%s", source->name, source->file_count,
                plural(source->file_count), number_format_count(source->train.token_count).text,
                throughput_unit(dataset->vision), number_format_count(source->validation.token_count).text,
-               vision_is_classifier(dataset->vision) ? "" : counted);
+               vision_is_classifier(dataset->vision) ? "" : trained_note);
     int64_t repeated = source->train.token_cache->result_counts[RECORD_IN_VALIDATION];
     if (repeated)
         log_notice(log, "source '%s' leaves out %s record%s that its validation has too", source->name,
@@ -40,38 +41,37 @@ void report_sources(Log *log, const TrainJob *job)
         source_report(log, &job->recipe.data, &job->recipe.data.sources[i]);
 }
 
-void report_start(const TrainerConfig *training)
+void report_start(const TrainerConfig *config)
 {
     Pool pool = {0};
-    const TrainJob *job = training->job;
-    const Backend *backend = training->backend;
-    const World *world = training->world;
-    const char *workers = pool_format(&pool, "of %d thread%s, %s kernels", backend->threads, plural(backend->threads),
+    const TrainJob *job = config->job;
+    const Backend *backend = config->backend;
+    const World *world = config->world;
+    const char *devices = pool_format(&pool, "of %d thread%s, %s kernels", backend->threads, plural(backend->threads),
                                       backend->kernels_name);
-    if (backend_is_gpu(backend))
-        workers = pool_format(&pool, "with %s%s", backend->gpu_model,
-                              world->size == 1   ? ""
-                              : world->uses_nccl ? " and NCCL"
-                                                 : " and MPI");
-    log_notice(training->log, "%s parameters on %d rank%s %s, %s numerics, %s a rank",
-               number_format_count(model_element_count(&job->model)).text, world->size, plural(world->size), workers,
-               numerics_names[training->plan->numerics.choice],
-               number_format_size(training->plan->peak_stage->peak_bytes).text);
-    report_sources(training->log, job);
+    if (backend_is_gpu(backend) && world->size == 1)
+        devices = pool_format(&pool, "with %s", backend->gpu_model);
+    else if (backend_is_gpu(backend))
+        devices = pool_format(&pool, "with %s and %s", backend->gpu_model, world->uses_nccl ? "NCCL" : "MPI");
+    log_notice(config->log, "%s parameters on %d rank%s %s, %s numerics, %s a rank",
+               number_format_count(model_element_count(&job->model)).text, world->size, plural(world->size), devices,
+               numerics_names[config->plan->numerics.choice],
+               number_format_size(config->plan->peak_stage->peak_bytes).text);
+    report_sources(config->log, job);
     for (int i = 0; i < job->recipe.curriculum.count; i++)
-        stage_warn(training->log, &job->recipe.curriculum.stages[i], job->stage_models[i]);
+        stage_warn(config->log, &job->recipe.curriculum.stages[i], job->stage_models[i]);
     pool_free(&pool);
 }
 
-void report_stage(const TrainerConfig *training, int index)
+void report_stage(const TrainerConfig *config, int index)
 {
     Pool pool = {0};
-    const Curriculum *curriculum = &training->job->recipe.curriculum;
+    const Curriculum *curriculum = &config->job->recipe.curriculum;
     const CurriculumStage *stage = &curriculum->stages[index];
     if (curriculum->count > 1)
-        log_notice(training->log, "stage '%s': %lld steps of %s", stage->name, (long long)stage->steps,
-                   batch_text(&pool, training->job->model.vision, stage));
-    log_notice(training->log, "%s", layout_text(&pool, &training->plan->stages[index].layout.parallel));
+        log_notice(config->log, "stage '%s': %lld steps of %s", stage->name, (long long)stage->steps,
+                   batch_text(&pool, config->job->model.vision, stage));
+    log_notice(config->log, "%s", layout_text(&pool, &config->plan->stages[index].layout.parallel));
     pool_free(&pool);
 }
 
@@ -135,6 +135,20 @@ json_t *train_plan_describe(const TrainJob *job, const TrainPlan *plan)
     return object;
 }
 
+static void outcome_print(const Session *session, const TrainOutcome *outcome, int64_t steps)
+{
+    session_print(session, "%s at step %lld of %lld", outcome->step == steps ? "finished" : "stopped",
+                  (long long)outcome->step, (long long)steps);
+    if (isfinite(outcome->loss))
+        session_print(session, ", loss %.4f", outcome->loss);
+    if (isfinite(outcome->validation_loss))
+        session_print(session, ", val_loss %.4f", outcome->validation_loss);
+    if (outcome->diverged_steps)
+        session_print(session, ", %lld step%s diverged", (long long)outcome->diverged_steps,
+                      plural(outcome->diverged_steps));
+    session_print(session, "\nfingerprint %s\ncheckpoint %s\n", outcome->fingerprint.text, outcome->checkpoint);
+}
+
 void report_outcome(const Session *session, const TrainJob *job, const TrainPlan *plan, const TrainOutcome *outcome)
 {
     const Backend *backend = session->backend;
@@ -142,16 +156,7 @@ void report_outcome(const Session *session, const TrainJob *job, const TrainPlan
         world_max(session->world, backend_is_gpu(backend) ? backend->memory_peak : host_memory_peak());
     int64_t steps = curriculum_steps(&job->recipe.curriculum);
     if (!session->json) {
-        session_print(session, "%s at step %lld of %lld", outcome->step == steps ? "finished" : "stopped",
-                      (long long)outcome->step, (long long)steps);
-        if (isfinite(outcome->loss))
-            session_print(session, ", loss %.4f", outcome->loss);
-        if (isfinite(outcome->validation_loss))
-            session_print(session, ", val_loss %.4f", outcome->validation_loss);
-        if (outcome->diverged_steps)
-            session_print(session, ", %lld step%s diverged", (long long)outcome->diverged_steps,
-                          plural(outcome->diverged_steps));
-        session_print(session, "\nfingerprint %s\ncheckpoint %s\n", outcome->fingerprint.text, outcome->checkpoint);
+        outcome_print(session, outcome, steps);
         return;
     }
     json_t *result = train_plan_describe(job, plan);

@@ -1,3 +1,4 @@
+/* The signal handlers only set flags, which the training loop polls after each step. */
 #include "launch/train/signals.h"
 
 #include <signal.h>
@@ -7,26 +8,25 @@
 #include "parallel/launcher.h"
 
 /* A handler can reach nothing but a global. */
-static atomic_bool asked, warned;
+static atomic_bool stop_requested, save_requested;
 static _Atomic pid_t launcher;
 
-static void request_note(int signal)
+static void on_stop_signal(int signal)
 {
-    asked = true;
+    stop_requested = true;
 }
 
 /* A launcher that is ending a job sends SIGCONT, then SIGTERM and then SIGKILL, with equal pauses between. So a save
- * that starts at the first has twice the time. The launcher may also just be continuing the job, which therefore goes
- * on. */
-static void warning_note(int signal, siginfo_t *info, void *context)
+ * that starts at SIGCONT has twice the time. SIGCONT may also just continue a suspended job, so it stops nothing. */
+static void on_sigcont(int signal, siginfo_t *info, void *context)
 {
     if (info->si_pid == launcher)
-        warned = true;
+        save_requested = true;
 }
 
 static void signal_catch(int signal, int flags)
 {
-    sigaction(signal, &(struct sigaction){.sa_handler = request_note, .sa_flags = SA_RESTART | flags}, NULL);
+    sigaction(signal, &(struct sigaction){.sa_handler = on_stop_signal, .sa_flags = SA_RESTART | flags}, NULL);
 }
 
 /* nohup and background jobs are started with these ignored, and must keep it so. */
@@ -50,12 +50,13 @@ void signals_save_on_stop(void)
     signal_catch_unless_ignored(SIGINT, (int)SA_RESETHAND);
     if (launcher_present()) {
         launcher = launcher_pid();
-        sigaction(SIGCONT, &(struct sigaction){.sa_sigaction = warning_note, .sa_flags = SA_RESTART | SA_SIGINFO},
-                  NULL);
+        sigaction(SIGCONT, &(struct sigaction){.sa_sigaction = on_sigcont, .sa_flags = SA_RESTART | SA_SIGINFO}, NULL);
     }
 }
 
 TrainRequest signals_poll_request(void)
 {
-    return asked ? TRAIN_REQUEST_STOP : atomic_exchange(&warned, false) ? TRAIN_REQUEST_SAVE : TRAIN_REQUEST_NONE;
+    if (stop_requested)
+        return TRAIN_REQUEST_STOP;
+    return atomic_exchange(&save_requested, false) ? TRAIN_REQUEST_SAVE : TRAIN_REQUEST_NONE;
 }

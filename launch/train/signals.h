@@ -1,13 +1,14 @@
-/* Signals that ask training to save and stop. */
+/* The signals that ask training to save a checkpoint and stop, as on a preemption. */
 #pragma once
 
 #include "models/training/trainer.h"
 
-/* From now on SIGUSR1 is remembered, and a reader that closes our output does not end the process. */
+/* From now on SIGUSR1 is remembered, and a reader that closes the program's output does not end the process. */
 void signals_begin(void);
 
-/* Once there is work to lose: SIGTERM, SIGHUP and Ctrl-C are remembered too. A second Ctrl-C ends the process. */
+/* Call this once there is work to lose. From then on SIGTERM, SIGHUP and Ctrl-C are remembered too, and a second Ctrl-C
+ * ends the process. */
 void signals_save_on_stop(void);
 
-/* A request to stop lasts. One to save is given once. */
+/* A request to stop is returned by every later call, and a request to save by only one. */
 TrainRequest signals_poll_request(void);

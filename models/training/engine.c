@@ -1,3 +1,5 @@
+/* Sets up the train state for each layout, and the data loader and executor for each curriculum stage, around
+ * train_step. train_engine_step, at the end, is what runs at every step. */
 #include "models/training/engine.h"
 
 #include <string.h>
@@ -8,194 +10,223 @@
 #include "parallel/checkpoint/host_slices.h"
 #include "parallel/communicators.h"
 
-static CurriculumPosition next_place(const TrainEngine *learner)
+static CurriculumPosition next_position(const TrainEngine *engine)
 {
-    return curriculum_locate(&learner->context.job->recipe.curriculum, learner->progress.step + 1);
+    return curriculum_locate(&engine->context.job->recipe.curriculum, engine->progress.step + 1);
 }
 
-static const TrainLayout *next_arrangement(const TrainEngine *learner)
+static const CurriculumStagePlan *next_stage_plan(const TrainEngine *engine)
 {
-    return &learner->context.plan->stages[next_place(learner).stage].layout;
+    return &engine->context.plan->stages[next_position(engine).stage];
 }
 
-/* Collective. The plan has only guessed at what NCCL takes, and now that is known. */
-static bool links_check_memory(const TrainEngine *learner, Error *error)
+/* Collective. The plan only estimated what NCCL would allocate, and now that is known. */
+static bool nccl_memory_check(const TrainEngine *engine, Error *error)
 {
-    const TrainPlan *plan = learner->context.plan;
-    const Mesh *mesh = &learner->placement.mesh;
-    const TrainMemory *memory = &plan->stages[next_place(learner).stage].memory[mesh->pipeline.index];
+    const World *world = engine->context.world;
+    const Mesh *mesh = &engine->placement.mesh;
+    int64_t planned = train_memory_total(&next_stage_plan(engine)->memory[mesh->pipeline.index]);
     int64_t excess = mesh->communicator_bytes - communicators_planned_bytes(mesh);
-    int64_t left = learner->context.world->device_memory - excess;
-    bool fits = excess <= 0 || train_memory_total(memory) <= left ||
-                FAIL_RUN(error,
-                         "NCCL has taken %s of a GPU, which is %s more than was planned, and the run no longer fits; "
-                         "plan for that with --memory %lldMiB",
-                         number_format_size(mesh->communicator_bytes).text, number_format_size(excess).text,
-                         (long long)(max_i64(0, left) / MIB));
-    return world_all_ok(learner->context.world, fits, error);
+    int64_t available = world->device_memory - excess;
+    bool fits = true;
+    if (excess > 0 && planned > available)
+        fits = FAIL_RUN(error,
+                        "NCCL has taken %s of a GPU, which is %s more than was planned, and the run no longer fits; "
+                        "plan for that with --memory %lldMiB",
+                        number_format_size(mesh->communicator_bytes).text, number_format_size(excess).text,
+                        (long long)(max_i64(0, available) / MIB));
+    return world_all_ok(world, fits, error);
 }
 
-/* Lays an empty state out for the stage of the next step, in place of any earlier one. */
-static bool state_lay_out(TrainEngine *learner, Error *error)
+/* Frees any earlier state, and allocates an empty one in the layout of the next step. */
+static bool state_allocate(TrainEngine *engine, Error *error)
 {
-    const TrainContext *lesson = &learner->context;
-    const World *world = lesson->world;
-    Pool *pool = &learner->state_pool;
+    const TrainContext *context = &engine->context;
+    const World *world = context->world;
+    Pool *pool = &engine->state_pool;
     pool_free(pool);
-    learner->parallel = &next_arrangement(learner)->parallel;
-    Mesh mesh = mesh_create(learner->parallel->mesh, world->rank, world->transport);
-    learner->placement = placement_create(pool, &lesson->job->model, lesson->plan->numerics, mesh);
-    if (!communicators_open(pool, world, lesson->backend, &learner->placement.mesh, error) ||
-        !links_check_memory(learner, error))
+    engine->parallel = &next_stage_plan(engine)->layout.parallel;
+    Mesh mesh = mesh_create(engine->parallel->mesh, world->rank, world->transport);
+    engine->placement = placement_create(pool, &context->job->model, context->plan->numerics, mesh);
+    if (!communicators_open(pool, world, context->backend, &engine->placement.mesh, error) ||
+        !nccl_memory_check(engine, error))
         return false;
-    return world_all_ok(world,
-                        train_state_open(pool, world, &learner->placement, lesson->backend, learner->parallel->shard,
-                                         &learner->state, error),
-                        error);
+    bool opened = train_state_open(pool, world, &engine->placement, context->backend, engine->parallel->shard,
+                                   &engine->state, error);
+    return world_all_ok(world, opened, error);
 }
 
-static bool state_move_through_files(Pool *pool, TrainEngine *learner, Error *error)
+static bool reshard_through_checkpoint(Pool *pool, TrainEngine *engine, Error *error)
 {
-    TrainCheckpoint snapshot;
-    return state_lay_out(learner, error) &&
-           world_all_ok(learner->context.world,
-                        train_checkpoint_open(pool, learner->checkpoint_folder, &snapshot, error), error) &&
-           train_checkpoint_load(&snapshot, &learner->state, error);
+    if (!state_allocate(engine, error))
+        return false;
+    TrainCheckpoint checkpoint;
+    bool opened = train_checkpoint_open(pool, engine->checkpoint_folder, &checkpoint, error);
+    return world_all_ok(engine->context.world, opened, error) &&
+           train_checkpoint_load(&checkpoint, &engine->state, error);
 }
 
-static bool state_move_through_memory(Pool *pool, TrainEngine *learner, Error *error)
+static bool reshard_through_host(Pool *pool, TrainEngine *engine, Error *error)
 {
-    const World *world = learner->context.world;
-    TrainState *state = &learner->state;
-    int64_t updates = state->optimizer_steps;
+    const World *world = engine->context.world;
+    TrainState *state = &engine->state;
     int64_t bytes = slices_bytes(state->owned_slices);
-    bool fits = bytes <= host_memory_available() / world->local_size ||
-                FAIL_RUN(error,
-                         "the layout changes after step %lld, and the host has no room for the %s that must move; "
-                         "give every stage the same layout, or start from that step's checkpoint",
-                         (long long)learner->progress.step, number_format_size(bytes).text);
+    bool fits = true;
+    if (bytes > host_memory_available() / world->local_size)
+        fits = FAIL_RUN(error,
+                        "the layout changes after step %lld, and the host has no room for the %s that must move; "
+                        "give every stage the same layout, or start from that step's checkpoint",
+                        (long long)engine->progress.step, number_format_size(bytes).text);
     if (!world_all_ok(world, fits, error))
         return false;
+
+    int64_t optimizer_steps = state->optimizer_steps;
     SliceList copy = slices_alloc_on_host(pool, state->owned_slices);
     slices_download(state->backend, state->owned_slices, copy);
-    if (!state_lay_out(learner, error))
+    if (!state_allocate(engine, error))
         return false;
     slices_reshard(world, copy, state->backend, state->local_slices);
-    state->optimizer_steps = updates;
+    state->optimizer_steps = optimizer_steps;
     train_state_publish_weights(state);
     return true;
 }
 
-static bool state_follow(TrainEngine *learner, const ParallelConfig *layout, Error *error)
+/* The micro-batch size and activation checkpointing do not affect where the state lies. */
+static bool same_sharding(const ParallelConfig *a, const ParallelConfig *b)
 {
-    if (layout->shard == learner->parallel->shard &&
-        !fields_first_difference(parallel_fields, &(ParallelConfig){layout->mesh},
-                                 &(ParallelConfig){learner->parallel->mesh}))
+    ParallelConfig sharding_a = {.mesh = a->mesh, .shard = a->shard};
+    ParallelConfig sharding_b = {.mesh = b->mesh, .shard = b->shard};
+    return !fields_first_difference(parallel_fields, &sharding_a, &sharding_b);
+}
+
+static bool reshard_if_needed(TrainEngine *engine, const ParallelConfig *parallel, Error *error)
+{
+    if (same_sharding(parallel, engine->parallel))
         return true;
     Pool pool = {0};
-    bool ok =
-        (learner->checkpoint_folder ? state_move_through_files : state_move_through_memory)(&pool, learner, error);
+    bool ok = engine->checkpoint_folder ? reshard_through_checkpoint(&pool, engine, error)
+                                        : reshard_through_host(&pool, engine, error);
     pool_free(&pool);
     return ok;
 }
 
-static bool weights_adopt(Pool *pool, TrainEngine *learner, Error *error)
+/* Loads the weights of the recipe's `model.from`, as fine-tuning does. */
+static bool pretrained_load(Pool *pool, TrainEngine *engine, Error *error)
 {
-    const TrainContext *lesson = &learner->context;
-    const TrainJob *job = lesson->job;
-    ModelSource source = job->source;
+    Log *log = engine->context.log;
+    const TrainJob *job = engine->context.job;
     bool has_new_head = job->pretrained_part.parameter_count < job->model.parameter_count;
     if (has_new_head)
-        train_state_init_weights(&learner->state, (uint64_t)job->recipe.seed);
-    if (!train_state_load_pretrained(pool, lesson->log, &learner->state, &job->pretrained_part, &source, error))
+        train_state_init_weights(&engine->state, (uint64_t)job->recipe.seed);
+    ModelSource source = job->source;
+    if (!train_state_load_pretrained(pool, log, &engine->state, &job->pretrained_part, &source, error))
         return false;
-    learner->progress.started_from =
-        json_own(pool, json_pack("{s:o,s:s?,s:s}", "model", json_string_lossy(source.name), "revision", source.revision,
-                                 "fingerprint", fingerprint_text(train_state_fingerprint(&learner->state)).text));
-    log_notice(lesson->log, "starting from %s", job->recipe.from);
+
+    NumberText fingerprint = fingerprint_text(train_state_fingerprint(&engine->state));
+    json_t *started_from = json_pack("{s:o,s:s?,s:s}", "model", json_string_lossy(source.name), "revision",
+                                     source.revision, "fingerprint", fingerprint.text);
+    engine->progress.started_from = json_own(pool, started_from);
+    log_notice(log, "starting from %s", job->recipe.from);
     if (has_new_head)
-        log_notice(lesson->log, "it has other labels, so a new classifier for these %lld takes the place of its own",
+        log_notice(log, "it has other labels, so a new classifier for these %lld takes the place of its own",
                    (long long)job->model.vocab_size);
     return true;
 }
 
-static void learner_close(void *untyped)
+static void engine_close(void *untyped)
 {
-    TrainEngine *learner = untyped;
-    pool_free(&learner->stage_pool);
-    pool_free(&learner->state_pool);
+    TrainEngine *engine = untyped;
+    pool_free(&engine->stage_pool);
+    pool_free(&engine->state_pool);
 }
 
-bool train_engine_open(Pool *pool, TrainContext lesson, const StartPoint *start, int64_t last_step,
-                       TrainEngine *learner, Error *error)
+bool train_engine_open(Pool *pool, TrainContext context, const StartPoint *start, int64_t last_step,
+                       TrainEngine *engine, Error *error)
 {
-    const Recipe *recipe = &lesson.job->recipe;
+    const Recipe *recipe = &context.job->recipe;
     ASSERT(start->progress.step < last_step && last_step <= curriculum_steps(&recipe->curriculum));
-    *learner = (TrainEngine){lesson, start->progress, last_step};
-    learner->sampler =
-        batch_sampler_create(pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, start->progress.origin);
-    learner->source_losses = POOL_NEW(pool, SourceLoss, recipe->data.names.count);
-    pool_defer(pool, learner_close, learner);
-    if (!state_lay_out(learner, error))
+    uint64_t seed = (uint64_t)recipe->seed;
+    *engine = (TrainEngine){
+        .context = context,
+        .progress = start->progress,
+        .last_step = last_step,
+        .sampler = batch_sampler_create(pool, &recipe->data, &recipe->curriculum, seed, start->progress.origin),
+        .source_losses = POOL_NEW(pool, SourceLoss, recipe->data.names.count),
+    };
+    pool_defer(pool, engine_close, engine);
+    if (!state_allocate(engine, error))
         return false;
     if (start->checkpoint)
-        return train_checkpoint_load(start->checkpoint, &learner->state, error);
+        return train_checkpoint_load(start->checkpoint, &engine->state, error);
     if (recipe->from)
-        return weights_adopt(pool, learner, error);
-    train_state_init_weights(&learner->state, (uint64_t)recipe->seed);
+        return pretrained_load(pool, engine, error);
+    train_state_init_weights(&engine->state, seed);
     return true;
 }
 
-/* Stages differ in their batches, so each has its own feed and activation memory. */
-static bool stage_enter(TrainEngine *learner, Error *error)
+/* Curriculum stages differ in their batches, so each has its own data loader and activation memory. */
+static bool curriculum_stage_begin(TrainEngine *engine, CurriculumPosition position, Error *error)
 {
-    const TrainContext *lesson = &learner->context;
-    CurriculumPosition place = next_place(learner);
-    const TrainLayout *arrangement = next_arrangement(learner);
-    Pool *pool = &learner->stage_pool;
+    const TrainContext *context = &engine->context;
+    const TrainLayout *layout = &next_stage_plan(engine)->layout;
+    Pool *pool = &engine->stage_pool;
     pool_free(pool);
-    if (!state_follow(learner, &arrangement->parallel, error) || !links_check_memory(learner, error))
+    if (!reshard_if_needed(engine, &layout->parallel, error) || !nccl_memory_check(engine, error))
         return false;
-    learner->placement.model = lesson->job->stage_models[place.stage];
+    engine->placement.model = context->job->stage_models[position.stage];
 
-    int64_t left = lesson->job->recipe.curriculum.stages[place.stage].steps - place.step + 1;
-    Range steps = {learner->progress.step + 1, min_i64(left, learner->last_step - learner->progress.step)};
-    learner->data_loader = data_loader_open(pool, lesson->world, &learner->placement.mesh, &learner->sampler, steps);
-    return world_all_ok(lesson->world,
-                        executor_open(pool, &learner->state, arrangement->executor, &learner->executor, error), error);
+    int64_t left_in_stage = context->job->recipe.curriculum.stages[position.stage].steps - position.step + 1;
+    int64_t left_in_run = engine->last_step - engine->progress.step;
+    Range steps = {engine->progress.step + 1, min_i64(left_in_stage, left_in_run)};
+    engine->data_loader = data_loader_open(pool, context->world, &engine->placement.mesh, &engine->sampler, steps);
+    bool opened = executor_open(pool, &engine->state, layout->executor, &engine->executor, error);
+    return world_all_ok(context->world, opened, error);
 }
 
-bool train_engine_step(TrainEngine *learner, StepMetrics *record, Error *error)
+static bool validate_if_due(TrainEngine *engine, const CurriculumStage *stage, StepMetrics *metrics, Error *error)
 {
-    ASSERT(learner->progress.step < learner->last_step);
-    const Recipe *recipe = &learner->context.job->recipe;
-    CurriculumPosition place = next_place(learner);
-    if ((!learner->data_loader || place.step == 1) && !stage_enter(learner, error))
+    const Recipe *recipe = &engine->context.job->recipe;
+    int64_t every = recipe->validation.every;
+    bool is_due =
+        (every > 0 && metrics->step % every == 0) || curriculum_ends_stage(&recipe->curriculum, metrics->step);
+    BatchShape shape = stage_batch_shape(stage, &recipe->data);
+    if (!is_due || dataset_validation_rows(&recipe->data, shape) == 0)
+        return true;
+    return validation_run(engine, shape, metrics, error);
+}
+
+bool train_engine_step(TrainEngine *engine, StepMetrics *metrics, Error *error)
+{
+    ASSERT(engine->progress.step < engine->last_step);
+    const Recipe *recipe = &engine->context.job->recipe;
+    CurriculumPosition position = next_position(engine);
+    const CurriculumStage *stage = &recipe->curriculum.stages[position.stage];
+    bool begins_stage = !engine->data_loader || position.step == 1;
+    if (begins_stage && !curriculum_stage_begin(engine, position, error))
         return false;
-    learner->checkpoint_folder = NULL;
+    engine->checkpoint_folder = NULL;
+    engine->progress.step++;
 
     double began = clock_seconds();
-    int64_t step = ++learner->progress.step;
-    const CurriculumStage *stage = &recipe->curriculum.stages[place.stage];
-    *record = (StepMetrics){
-        .step = step,
+    *metrics = (StepMetrics){
+        .step = engine->progress.step,
         .stage_name = stage->name,
-        .lr = curriculum_stage_lr(stage, place.step),
+        .lr = curriculum_stage_lr(stage, position.step),
         .tokens = stage->batch_size * stage->sequence_length,
-        .total_tokens = curriculum_tokens(&recipe->curriculum, step),
+        .total_tokens = curriculum_tokens(&recipe->curriculum, engine->progress.step),
     };
     const Batch *batch = NULL;
-    if (!data_loader_next(learner->data_loader, &batch, &record->batch_digest, error))
+    if (!data_loader_next(engine->data_loader, &batch, &metrics->batch_digest, error))
         return false;
-    record->trained_tokens = batch_count_trained_tokens(batch);
-    record->data_seconds = clock_seconds() - began;
-    record->result = train_step(&learner->state, &learner->executor, batch, &recipe->optimizer, record->lr);
-    record->seconds = clock_seconds() - began;
-    learner->progress.diverged_in_a_row = record->result.diverged_tensor ? learner->progress.diverged_in_a_row + 1 : 0;
+    metrics->trained_tokens = batch_count_trained_tokens(batch);
+    metrics->data_seconds = clock_seconds() - began;
 
-    int64_t every = recipe->validation.every;
-    bool due = (every > 0 && step % every == 0) || curriculum_ends_stage(&recipe->curriculum, step);
-    BatchShape shape = stage_batch_shape(stage, &recipe->data);
-    record->evaluated = due && dataset_validation_rows(&recipe->data, shape) > 0;
-    return !record->evaluated || validation_run(learner, shape, record, error);
+    metrics->result = train_step(&engine->state, &engine->executor, batch, &recipe->optimizer, metrics->lr);
+    metrics->seconds = clock_seconds() - began;
+
+    if (metrics->result.diverged_tensor)
+        engine->progress.diverged_in_a_row++;
+    else
+        engine->progress.diverged_in_a_row = 0;
+    return validate_if_due(engine, stage, metrics, error);
 }

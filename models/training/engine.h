@@ -1,5 +1,6 @@
-/* A model in training: it takes a job's steps one at a time, through every stage and change of layout, and writes no
- * file. Every call is collective. */
+/* The train engine: a model, its optimizer state and its data loader. It takes a job's steps one at a time, through
+ * every curriculum stage and change of layout. It writes no file, so the trainer and an audit's replay share it. Every
+ * call is collective. */
 #pragma once
 
 #include "data/data_loader.h"
@@ -20,18 +21,22 @@ typedef struct {
     double loss;
 } SourceLoss;
 
+/* All that is logged of one step. */
 typedef struct {
     int64_t step;
     const char *stage_name;
     StepResult result;
     double lr;
-    int64_t tokens, total_tokens;
-    int64_t trained_tokens;       /* the targets in its loss */
-    double seconds, data_seconds; /* the second is the part spent waiting for the batch */
-    Digest batch_digest;          /* on rank 0 */
-    bool evaluated;
+    int64_t tokens;         /* in this step's batch */
+    int64_t trained_tokens; /* those of them that the loss mask keeps */
+    int64_t total_tokens;   /* in all steps up to this one */
+    double seconds;
+    double data_seconds; /* the part of `seconds` that was spent waiting for the batch */
+    Digest batch_digest; /* only rank 0 has it */
+
+    bool evaluated; /* validation ran after this step, and set the rest */
     double validation_loss;
-    const SourceLoss *source_losses; /* of the sources that hold rows out, until the next step */
+    const SourceLoss *source_losses; /* for each source that has validation data; valid until the next step */
     int source_loss_count;
 } StepMetrics;
 
@@ -40,25 +45,31 @@ typedef struct {
     TrainProgress progress;
     int64_t last_step;
     BatchSampler sampler;
-    TrainState state;
-    /* The caller may name a checkpoint of the present state. The next step forgets it, but if that step has another
-     * layout, the state gets there through these files and not through a copy in the host's memory. */
-    const char *checkpoint_folder;
-    const bool *skips_validation; /* the caller may set one for each source */
+    SourceLoss *source_losses; /* [sources]: what StepMetrics points to */
 
-    Pool state_pool; /* for one layout */
+    /* The caller may name a checkpoint of the present state. If the next step has another layout, the state is then
+     * resharded through those files, and not through a copy in host memory. Each step resets it. */
+    const char *checkpoint_folder;
+    /* [sources]. The caller may set this to leave sources out of validation. */
+    const bool *skips_validation;
+
+    /* These last as long as the layout does. */
+    Pool state_pool;
     const ParallelConfig *parallel;
     Placement placement;
+    TrainState state;
+
+    /* These last for one curriculum stage. */
     Pool stage_pool;
     DataLoader *data_loader; /* NULL before the first step */
     Executor executor;
-    SourceLoss *source_losses; /* room for every source */
 } TrainEngine;
 
-/* Takes the state from `start`: its snapshot, or else the recipe's model or seed. `last_step` is the last that will be
- * asked for, and lies after the start and within the curriculum. Free the pool on every rank at once. */
-MUST_CHECK bool train_engine_open(Pool *pool, TrainContext lesson, const StartPoint *start, int64_t last_step,
-                                  TrainEngine *learner, Error *error);
+/* Loads the state from the start point's checkpoint, or else from the recipe's pretrained model, or initializes it from
+ * the seed. `last_step` is the last step that will be asked for; it lies after the start and within the curriculum.
+ * Free the pool on every rank at once. */
+MUST_CHECK bool train_engine_open(Pool *pool, TrainContext context, const StartPoint *start, int64_t last_step,
+                                  TrainEngine *engine, Error *error);
 
-/* Trains the step after `progress.step`, and evaluates if the recipe says so. */
-MUST_CHECK bool train_engine_step(TrainEngine *learner, StepMetrics *record, Error *error);
+/* Trains the step after `progress.step`, and then runs validation if that is due. */
+MUST_CHECK bool train_engine_step(TrainEngine *engine, StepMetrics *metrics, Error *error);

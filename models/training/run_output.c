@@ -1,3 +1,4 @@
+/* Locks a run's output folder, and brings its files to the state from which the run starts. */
 #include "models/training/run_output.h"
 
 #include "core/config/json.h"
@@ -7,7 +8,7 @@
 #include "models/weights/sources/permissions.h"
 #include "parallel/launcher.h"
 
-static bool lock_take(RunOutput *output, Error *error)
+static bool folder_create_and_lock(RunOutput *output, Error *error)
 {
     const Recipe *recipe = &output->job->recipe;
     if (!folder_create(recipe->output, error))
@@ -15,19 +16,21 @@ static bool lock_take(RunOutput *output, Error *error)
     else if (folder_lock(output->pool, output->log, recipe->output, &output->lock, error))
         return true;
     recipe_locate_error(recipe, "output", error);
-    const char *copier = output->world->launched_size == 1 ? launcher_without_mpi() : NULL;
-    if (copier)
+    const char *launcher = output->world->launched_size == 1 ? launcher_without_mpi() : NULL;
+    if (launcher)
         error_append(error, pool_format(output->pool,
                                         "; %s has started copies that know nothing of each other, so to train as "
                                         "one job, use mpirun or srun --mpi=pmix",
-                                        copier));
+                                        launcher));
     return false;
 }
 
+/* Rank 0 takes the lock, and the others join it with its lease. */
 bool run_output_lock(RunOutput *output, Error *error)
 {
     const World *world = output->world;
-    if (!world_all_ok(world, world->rank != 0 || lock_take(output, error), error))
+    bool locked = world->rank != 0 || folder_create_and_lock(output, error);
+    if (!world_all_ok(world, locked, error))
         return false;
     Lease lease = output->lock.lease;
     world_broadcast(world, 0, &lease, sizeof lease);
@@ -39,34 +42,35 @@ bool run_output_lock(RunOutput *output, Error *error)
 /* Another job may have come and gone while this one was loading. */
 bool run_output_lock_new(RunOutput *output, Error *error)
 {
-    CheckpointList list;
     if (!run_output_lock(output, error))
         return false;
-    bool ok = run_list_checkpoints(output->pool, output->lock.path, &list, error) &&
-              (!list.count ||
-               FAIL_INPUT(error, "another job has just written to %s; run again to resume it", output->lock.user_path));
+    CheckpointList list;
+    bool ok = run_list_checkpoints(output->pool, output->lock.path, &list, error);
+    if (ok && list.count)
+        ok = FAIL_INPUT(error, "another job has just written to %s; run again to resume it", output->lock.user_path);
     return world_all_ok(output->world, ok, error);
+}
+
+static void notice_log(const RunOutput *output, const char *notice)
+{
+    Pool pool = {0};
+    log_notice(output->log, "%s", folder_lock_rewrite_paths(&pool, &output->lock, notice));
+    pool_free(&pool);
 }
 
 void run_output_log_notices(const RunOutput *output, StringList notices)
 {
-    Pool pool = {0};
     for (int i = 0; i < notices.count; i++)
-        log_notice(output->log, "%s", folder_lock_rewrite_paths(&pool, &output->lock, notices.items[i]));
-    pool_free(&pool);
-}
-
-static void notice_give(const RunOutput *output, const char *notice)
-{
-    run_output_log_notices(output, (StringList){&notice, 1});
+        notice_log(output, notices.items[i]);
 }
 
 void run_output_reword_error(const RunOutput *output, Error *error)
 {
+    if (!output->lock.path)
+        return;
     Pool pool = {0};
-    if (output->lock.path)
-        snprintf(error->message, sizeof error->message, "%s",
-                 folder_lock_rewrite_paths(&pool, &output->lock, error->message));
+    const char *message = folder_lock_rewrite_paths(&pool, &output->lock, error->message);
+    snprintf(error->message, sizeof error->message, "%s", message);
     pool_free(&pool);
 }
 
@@ -75,23 +79,27 @@ const char *run_output_checkpoint_path(Pool *pool, const RunOutput *output, int6
     return run_checkpoint_path(pool, folder_lock_current_path(pool, &output->lock), step);
 }
 
-bool run_output_set_damaged_aside(RunOutput *output, const StartPoint *start, Error *error)
+static bool damaged_move_aside(RunOutput *output, const StartPoint *start, Error *error)
 {
     Pool *pool = output->pool;
-    bool ok = true;
-    for (int i = start->checkpoint_index + 1; ok && output->world->rank == 0 && i < start->run_checkpoints.count; i++) {
+    for (int i = start->checkpoint_index + 1; i < start->run_checkpoints.count; i++) {
+        const char *folder = run_checkpoint_path(pool, output->lock.path, start->run_checkpoints.steps[i]);
         const char *aside = NULL;
-        ok = folder_lock_check(&output->lock, error) &&
-             file_move_aside(pool, run_checkpoint_path(pool, output->lock.path, start->run_checkpoints.steps[i]),
-                             &aside, error);
-        if (ok)
-            notice_give(output, pool_format(pool, "the damaged checkpoint is set aside as %s", aside));
+        if (!folder_lock_check(&output->lock, error) || !file_move_aside(pool, folder, &aside, error))
+            return false;
+        notice_log(output, pool_format(pool, "the damaged checkpoint is set aside as %s", aside));
     }
+    return true;
+}
+
+bool run_output_set_damaged_aside(RunOutput *output, const StartPoint *start, Error *error)
+{
+    bool ok = output->world->rank != 0 || damaged_move_aside(output, start, error);
     return world_all_ok(output->world, ok, error);
 }
 
-/* For a run that begins with another model's weights. */
-static bool checkpoints_restrict(RunOutput *output, const StartPoint *start, Error *error)
+/* A run that begins with another model's weights lets no more users read its checkpoints than can read those. */
+static bool checkpoints_inherit_permissions(RunOutput *output, const StartPoint *start, Error *error)
 {
     Pool *pool = output->pool;
     ModelSource source = output->job->source;
@@ -108,78 +116,93 @@ static bool checkpoints_restrict(RunOutput *output, const StartPoint *start, Err
     return true;
 }
 
-static bool checkpoints_prepare(RunOutput *output, const StartPoint *start, Error *error)
+static bool checkpoints_folder_prepare(RunOutput *output, const StartPoint *start, Error *error)
 {
     Pool *pool = output->pool;
     const char *run = output->lock.path;
     StringList notices = {0};
     bool ok = run_folder_create(run, error) && retention_remove_partial(pool, run, &notices, error);
     run_output_log_notices(output, notices);
-    if (start->resumes)
+    if (!ok)
+        return false;
+    if (start->resumes) {
         output->saved = retention_list_saved(pool, run, start->run_checkpoints.steps, start->checkpoint_index + 1);
-    else if (start->checkpoint || output->job->recipe.from)
-        ok = ok && checkpoints_restrict(output, start, error);
-    if (!ok || start->resumes || !start->checkpoint)
-        return ok;
-    const char *parent = json_string_value(json_object_get(start->progress.forked_from, "checkpoint"));
-    return fork_parent_pin(run, parent, start->checkpoint, error);
+        return true;
+    }
+    bool is_fork = start->checkpoint != NULL;
+    if ((is_fork || output->job->recipe.from) && !checkpoints_inherit_permissions(output, start, error))
+        return false;
+    if (!is_fork)
+        return true;
+    const char *parent_path = json_string_value(json_object_get(start->progress.forked_from, "checkpoint"));
+    return fork_parent_pin(run, parent_path, start->checkpoint, error);
 }
 
 /* Metrics without a checkpoint are those of an earlier attempt. */
-static bool stale_metrics_set_aside(RunOutput *output, Error *error)
-{
-    const char *run = output->lock.path;
-    const char *path = path_join(output->pool, run, METRICS_FILE);
-    const char *aside = NULL;
-    if (!path_size(path))
-        return true;
-    if (!file_move_aside(output->pool, path, &aside, error))
-        return false;
-    notice_give(output,
-                pool_format(output->pool, "%s has no checkpoint to resume from; its earlier metrics are now in %s", run,
-                            aside));
-    return true;
-}
-
-static bool records_open(RunOutput *output, const StartPoint *start, Error *error)
+static bool stale_metrics_move_aside(RunOutput *output, Error *error)
 {
     Pool *pool = output->pool;
     const char *run = output->lock.path;
+    const char *path = path_join(pool, run, METRICS_FILE);
+    if (!path_size(path))
+        return true;
+    const char *aside = NULL;
+    if (!file_move_aside(pool, path, &aside, error))
+        return false;
+    notice_log(output,
+               pool_format(pool, "%s has no checkpoint to resume from; its earlier metrics are now in %s", run, aside));
+    return true;
+}
+
+static bool resolved_recipe_write(const RunOutput *output, const StartPoint *start, Error *error)
+{
     const TrainJob *job = output->job;
-    json_t *resolved = json_own(pool, recipe_write(&job->recipe, job->model.config, start->progress.forked_from));
-    if (!yaml_write(path_join(pool, run, RESOLVED_RECIPE), resolved, error) ||
-        (!start->resumes && !stale_metrics_set_aside(output, error)) ||
-        !train_metrics_open(pool, run, start->progress.step, output->saved, &output->metrics, error) ||
-        (output->lock.has_evicted && !guarded_file_detach(pool, &output->metrics.file, error)) ||
-        !lineage_open(pool, start, sha256_peek(&output->metrics.hash), &output->lineage, error))
+    json_t *resolved = recipe_write(&job->recipe, job->model.config, start->progress.forked_from);
+    const char *path = path_join(output->pool, output->lock.path, RESOLVED_RECIPE);
+    return yaml_write(path, json_own(output->pool, resolved), error);
+}
+
+static bool metrics_and_lineage_open(RunOutput *output, const StartPoint *start, Error *error)
+{
+    Pool *pool = output->pool;
+    TrainMetrics *metrics = &output->metrics;
+    if (!start->resumes && !stale_metrics_move_aside(output, error))
+        return false;
+    if (!train_metrics_open(pool, output->lock.path, start->progress.step, output->saved, metrics, error))
+        return false;
+    /* The job that lost the lock to this one may still have the file open. */
+    if (output->lock.has_evicted && !guarded_file_detach(pool, &metrics->file, error))
+        return false;
+    if (!lineage_open(pool, start, sha256_peek(&metrics->hash), &output->lineage, error))
         return false;
     if (output->lineage.metrics_changed)
-        notice_give(output,
-                    pool_format(pool,
-                                "warning: %s has changed since step %lld was saved; later checkpoints record that",
-                                output->metrics.file.path, (long long)start->progress.step));
+        notice_log(output,
+                   pool_format(pool, "warning: %s has changed since step %lld was saved; later checkpoints record that",
+                               metrics->file.path, (long long)start->progress.step));
     return true;
 }
 
 bool run_output_begin(RunOutput *output, const StartPoint *start, Error *error)
 {
-    bool ok =
-        output->world->rank != 0 || (folder_lock_check(&output->lock, error) &&
-                                     checkpoints_prepare(output, start, error) && records_open(output, start, error));
+    bool ok = true;
+    if (output->world->rank == 0)
+        ok = folder_lock_check(&output->lock, error) && checkpoints_folder_prepare(output, start, error) &&
+             resolved_recipe_write(output, start, error) && metrics_and_lineage_open(output, start, error);
     return world_all_ok(output->world, ok, error);
 }
 
-bool run_output_log_step(RunOutput *output, const StepMetrics *record, Error *error)
+bool run_output_log_step(RunOutput *output, const StepMetrics *metrics, Error *error)
 {
     Pool pool = {0};
     GuardedFile *file = &output->metrics.file;
     const char *aside = NULL;
-    bool ok = folder_lock_check(&output->lock, error) && guarded_file_restore(&pool, file, &aside, error) &&
-              (!record || train_metrics_append(&output->metrics, record, error));
+    bool ok = folder_lock_check(&output->lock, error) && guarded_file_restore(&pool, file, &aside, error);
+    if (ok && metrics)
+        ok = train_metrics_append(&output->metrics, metrics, error);
     if (aside)
-        notice_give(output,
-                    pool_format(&pool, "%s was edited during the run, and has been restored; the edit is now in %s",
-                                file->path, aside));
+        notice_log(output,
+                   pool_format(&pool, "%s was edited during the run, and has been restored; the edit is now in %s",
+                               file->path, aside));
     pool_free(&pool);
     return ok;
 }

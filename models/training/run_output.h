@@ -1,5 +1,5 @@
-/* A run's folder while a job trains in it: the lock, and the records that rank 0 keeps there. Every write goes through
- * `lock.path`. */
+/* A run's output folder while a job trains in it: its lock, and the metrics and lineage that rank 0 keeps there. Every
+ * write goes through `lock.path`, which leads to the locked folder even if that is renamed. */
 #pragma once
 
 #include "core/io/folder_lock.h"
@@ -13,32 +13,31 @@ typedef struct {
     const TrainJob *job;
     FolderLock lock; /* zeroed until it is taken */
 
-    /* On rank 0. */
+    /* Only rank 0 uses these. */
     TrainMetrics metrics;
     Lineage lineage;
     SavedSteps saved;
 } RunOutput;
 
-/* Collective. Creates the folder if need be. */
+/* Collective. Creates the folder if need be, and locks it. */
 MUST_CHECK bool run_output_lock(RunOutput *output, Error *error);
 
-/* Collective. The same, for a folder that did not exist when the run looked for checkpoints. */
+/* Collective. Locks a folder that did not exist when the run looked for checkpoints, and fails if it now has some. */
 MUST_CHECK bool run_output_lock_new(RunOutput *output, Error *error);
 
-/* Collective. Call once the start's checkpoint has proved whole: the later ones are then set aside. */
+/* Collective. Moves aside the checkpoints after the start point's. Call it once that one has proved whole. */
 MUST_CHECK bool run_output_set_damaged_aside(RunOutput *output, const StartPoint *start, Error *error);
 
-/* Collective. Brings the records to where the run starts. */
+/* Collective. Prepares the checkpoints' folder, writes the resolved recipe, and rewinds the metrics to the start. */
 MUST_CHECK bool run_output_begin(RunOutput *output, const StartPoint *start, Error *error);
 
-/* On rank 0. Makes sure that the folder is still this job's and its metrics whole, and adds any record to them. */
-MUST_CHECK bool run_output_log_step(RunOutput *output, const StepMetrics *record, Error *error);
+/* Only rank 0 calls this. It makes sure that the folder is still this job's and that its metrics file is whole, and
+ * then appends `metrics` unless that is NULL. */
+MUST_CHECK bool run_output_log_step(RunOutput *output, const StepMetrics *metrics, Error *error);
 
-/* Logs sentences that may hold the lock's path. */
+/* `lock.path` means nothing to a user, so these two put the folder's name in its place. */
 void run_output_log_notices(const RunOutput *output, StringList notices);
-
-/* Puts the folder's name into a message in the place of the lock's path. */
 void run_output_reword_error(const RunOutput *output, Error *error);
 
-/* A checkpoint's path, as the user would write it now. */
+/* Returns a checkpoint's path, as the user would write it now. */
 const char *run_output_checkpoint_path(Pool *pool, const RunOutput *output, int64_t step);

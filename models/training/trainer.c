@@ -1,3 +1,4 @@
+/* The training loop (train_loop), with what comes before it (finding and loading the state) and after it. */
 #include "models/training/trainer.h"
 
 #include <math.h>
@@ -12,204 +13,222 @@ enum { MAX_DIVERGED_IN_A_ROW = 5 };
 
 typedef struct {
     Pool *pool;
-    const TrainerConfig *training;
+    const TrainerConfig *config;
     const Recipe *recipe;
     const World *world;
-    TrainEngine learner;
-    int64_t first_step, last_step; /* of this call */
+    int64_t first_step, last_step; /* of this call of trainer_run */
+    TrainEngine engine;
     RunOutput output;
-    ProgressLogger reporter;
-    AsyncCheckpointer *saver;
-    bool save_due;
+    ProgressLogger progress_logger;
+    AsyncCheckpointer *checkpointer;
+    bool save_due; /* a routine save is waiting for a step that does not diverge */
     double saved_at;
-    double seconds, data_seconds, tokens;
+    double seconds, data_seconds, tokens; /* summed over the steps so far */
     TrainOutcome *outcome;
 } Trainer;
 
-static bool fast_libraries_differ(const TrainerConfig *training, const TrainCheckpoint *snapshot)
+/* What one rank may know after a step and the others not. All act on the most urgent, which is the highest. */
+typedef enum {
+    STATUS_NORMAL,
+    STATUS_SAVE_TIMER_EXPIRED,
+    STATUS_SAVE_REQUESTED,
+    STATUS_STOP_REQUESTED,
+    STATUS_FAILED,
+} RankStatus;
+
+/* Collective. */
+static RankStatus status_all_reduce(const Trainer *trainer, bool ok)
 {
-    const Node *libraries = node_get(node_get(snapshot->stored.manifest, "hardware"), "libraries");
-    return snapshot->numerics == NUMERICS_FAST && training->plan->numerics.choice == NUMERICS_FAST && libraries &&
-           libraries->text && strcmp(libraries->text, training->backend->libraries) != 0;
+    double minutes = trainer->recipe->checkpoint.every_minutes;
+    TrainRequest request = trainer->config->poll_request();
+    RankStatus status = STATUS_NORMAL;
+    if (!ok)
+        status = STATUS_FAILED;
+    else if (request == TRAIN_REQUEST_STOP)
+        status = STATUS_STOP_REQUESTED;
+    else if (request == TRAIN_REQUEST_SAVE)
+        status = STATUS_SAVE_REQUESTED;
+    else if (minutes > 0.0 && clock_seconds() - trainer->saved_at >= 60.0 * minutes)
+        status = STATUS_SAVE_TIMER_EXPIRED;
+    return (RankStatus)world_max(trainer->world, status);
 }
 
-static void resume_announce(const TrainerConfig *training, const StartPoint *start)
+/* Only rank 0 writes the metrics, so only there can this fail. */
+static bool metrics_log(Trainer *trainer, const StepMetrics *metrics, Error *error)
 {
-    if (start->resumes)
-        log_notice(training->log, "resuming after step %lld from %s", (long long)start->checkpoint->step,
-                   start->checkpoint->stored.folder);
-    if (start->resumes && start->checkpoint->numerics != training->plan->numerics.choice)
-        log_notice(training->log, "the numerics change from %s to %s", numerics_names[start->checkpoint->numerics],
-                   numerics_names[training->plan->numerics.choice]);
-    if (start->resumes && fast_libraries_differ(training, start->checkpoint))
-        log_notice(training->log, "fast numerics depend on the libraries, and that checkpoint had others, so later "
-                                  "steps may not have the bits of an unbroken run");
-    const char *changed = start->checkpoint ? train_checkpoint_changed_operator(start->checkpoint) : NULL;
-    if (changed)
-        log_notice(training->log,
-                   "the operator %s has changed since that checkpoint, so later steps will not have the bits of an "
-                   "unbroken run",
-                   changed);
-}
+    trainer->seconds += metrics->seconds;
+    trainer->data_seconds += metrics->data_seconds;
+    trainer->tokens += (double)metrics->tokens;
 
-static bool step_is_multiple(int64_t step, int64_t every)
-{
-    return every > 0 && step % every == 0;
-}
-
-static bool step_report(Trainer *trainer, const StepMetrics *record, Error *error)
-{
     TrainOutcome *outcome = trainer->outcome;
-    trainer->seconds += record->seconds;
-    trainer->data_seconds += record->data_seconds;
-    trainer->tokens += (double)record->tokens;
-    outcome->step = record->step;
-    outcome->diverged_steps += record->result.diverged_tensor != NULL;
-    outcome->fingerprint = fingerprint_text(record->result.fingerprint);
-    outcome->loss = record->result.loss;
-    outcome->validation_loss = record->evaluated ? record->validation_loss : NAN;
+    outcome->step = metrics->step;
+    if (metrics->result.diverged_tensor)
+        outcome->diverged_steps++;
+    outcome->fingerprint = fingerprint_text(metrics->result.fingerprint);
+    outcome->loss = metrics->result.loss;
+    outcome->validation_loss = metrics->evaluated ? metrics->validation_loss : NAN;
     outcome->tokens_per_second = trainer->tokens / trainer->seconds;
     outcome->data_wait_fraction = trainer->data_seconds / trainer->seconds;
-    progress_logger_step(&trainer->reporter, record,
-                         record->step == trainer->first_step || record->step == trainer->last_step);
-    return trainer->world->rank != 0 || run_output_log_step(&trainer->output, record, error);
+
+    bool is_milestone = metrics->step == trainer->first_step || metrics->step == trainer->last_step;
+    progress_logger_step(&trainer->progress_logger, metrics, is_milestone);
+    return trainer->world->rank != 0 || run_output_log_step(&trainer->output, metrics, error);
 }
 
-/* The update that wrecks a model is itself a sound step, and only the next one shows it. So while a run goes on, a
- * checkpoint replaces older ones only after a sound step from it, and routine saves wait for a sound step too. */
-static bool checkpoints_update(Trainer *trainer, const StepMetrics *record, TrainRequest urge, Error *error)
+static bool divergence_check(const Trainer *trainer, const StepMetrics *metrics, Error *error)
 {
-    bool sound = !record->result.diverged_tensor;
-    bool stops = urge == TRAIN_REQUEST_STOP;
-    bool ends_stage = curriculum_ends_stage(&trainer->recipe->curriculum, record->step);
-    bool waits = stops || ends_stage || (sound && urge == TRAIN_REQUEST_SAVE);
-    if (sound)
-        checkpointer_allow_pruning(trainer->saver);
-    if (waits || (sound && trainer->save_due)) {
-        if (!checkpointer_save(trainer->saver, record, waits, error))
+    if (trainer->engine.progress.diverged_in_a_row < MAX_DIVERGED_IN_A_ROW)
+        return true;
+    return FAIL_RUN(error,
+                    "%d steps in a row diverged, the last at %s in step %lld; they changed no weight or "
+                    "checkpoint" DIVERGENCE_REMEDY,
+                    MAX_DIVERGED_IN_A_ROW, metrics->result.diverged_tensor, (long long)metrics->step);
+}
+
+/* The update that wrecks a model does not itself diverge: only the next step shows it. So while a run goes on, a
+ * checkpoint replaces older ones only after a healthy step from it, and routine saves wait for a healthy step too. */
+static bool checkpoint_maybe_save(Trainer *trainer, const StepMetrics *metrics, RankStatus status, Error *error)
+{
+    int64_t every = trainer->recipe->checkpoint.every;
+    if (status != STATUS_NORMAL || (every > 0 && metrics->step % every == 0))
+        trainer->save_due = true;
+
+    bool is_healthy = !metrics->result.diverged_tensor;
+    bool stops = metrics->step == trainer->last_step || status == STATUS_STOP_REQUESTED;
+    bool ends_stage = curriculum_ends_stage(&trainer->recipe->curriculum, metrics->step);
+    bool blocking = stops || ends_stage || (is_healthy && status == STATUS_SAVE_REQUESTED);
+    if (is_healthy)
+        checkpointer_allow_pruning(trainer->checkpointer);
+    if (blocking || (is_healthy && trainer->save_due)) {
+        if (!checkpointer_save(trainer->checkpointer, metrics, blocking, error))
             return false;
         trainer->save_due = false;
         trainer->saved_at = clock_seconds();
     }
-    if (sound && stops && !world_max(trainer->world, record->evaluated && !isfinite(record->validation_loss)))
-        checkpointer_allow_pruning(trainer->saver);
-    return checkpointer_advance(trainer->saver, stops, error);
+    /* No step follows the last checkpoint, so only its validation loss can speak against it. */
+    bool validation_diverged = metrics->evaluated && !isfinite(metrics->validation_loss);
+    if (is_healthy && stops && !world_max(trainer->world, validation_diverged))
+        checkpointer_allow_pruning(trainer->checkpointer);
+    return checkpointer_advance(trainer->checkpointer, stops, error);
 }
 
-static bool interruption_report(Trainer *trainer, Error *error)
+/* Fails with ERROR_INTERRUPTED if a signal has asked the run to stop before its last step. */
+static bool stop_request_check(Trainer *trainer, int64_t step, RankStatus status, Error *error)
 {
+    if (step == trainer->last_step)
+        return true;
+    int64_t saved_step = checkpointer_latest_step(trainer->checkpointer);
+    /* A request to stop that came during a requested save needs no second save. */
+    if (status == STATUS_SAVE_REQUESTED && saved_step == step)
+        status = status_all_reduce(trainer, true);
+    if (status != STATUS_STOP_REQUESTED)
+        return true;
     error_set(error, ERROR_INTERRUPTED, "stopped by a signal and saved %s; run the same command to go on",
-              run_output_checkpoint_path(trainer->pool, &trainer->output, checkpointer_latest_step(trainer->saver)));
+              run_output_checkpoint_path(trainer->pool, &trainer->output, saved_step));
     return false;
 }
 
-/* What one rank alone may know after a step, in rising order of urgency. */
-enum { NEWS_NONE, NEWS_TIME_TO_SAVE, NEWS_SAVE_URGED, NEWS_STOP_URGED, NEWS_FAILURE };
-
-static int64_t news_gather(const Trainer *trainer, bool reported)
+static void stage_announce_if_new(Trainer *trainer, int64_t step)
 {
-    double minutes = trainer->recipe->checkpoint.every_minutes;
-    bool timed = minutes > 0.0 && clock_seconds() - trainer->saved_at >= 60.0 * minutes;
-    TrainRequest urge = trainer->training->poll_request();
-    return world_max(trainer->world, !reported                    ? NEWS_FAILURE
-                                     : urge == TRAIN_REQUEST_STOP ? NEWS_STOP_URGED
-                                     : urge == TRAIN_REQUEST_SAVE ? NEWS_SAVE_URGED
-                                     : timed                      ? NEWS_TIME_TO_SAVE
-                                                                  : NEWS_NONE);
+    CurriculumPosition position = curriculum_locate(&trainer->recipe->curriculum, step);
+    if (step != trainer->first_step && position.step != 1)
+        return;
+    trainer->config->on_stage(trainer->config, position.stage);
+    if (trainer->world->rank == 0)
+        lineage_begin_span(&trainer->output.lineage, &trainer->engine.context, step);
 }
 
-static bool step_conclude(Trainer *trainer, const StepMetrics *record, Error *error)
-{
-    bool reported = step_report(trainer, record, error);
-    int64_t news = news_gather(trainer, reported);
-    if (news == NEWS_FAILURE)
-        return world_all_ok(trainer->world, reported, error);
-    if (trainer->learner.progress.diverged_in_a_row >= MAX_DIVERGED_IN_A_ROW)
-        return FAIL_RUN(error,
-                        "%d steps in a row diverged, the last at %s in step %lld; they changed no weight or "
-                        "checkpoint" DIVERGENCE_REMEDY,
-                        MAX_DIVERGED_IN_A_ROW, record->result.diverged_tensor, (long long)record->step);
-
-    trainer->save_due |= news != NEWS_NONE || step_is_multiple(record->step, trainer->recipe->checkpoint.every);
-    bool last = record->step == trainer->last_step;
-    TrainRequest urge = last || news == NEWS_STOP_URGED ? TRAIN_REQUEST_STOP
-                        : news == NEWS_SAVE_URGED       ? TRAIN_REQUEST_SAVE
-                                                        : TRAIN_REQUEST_NONE;
-    if (!checkpoints_update(trainer, record, urge, error))
-        return false;
-    /* A request to stop that came during an urged save needs no other. */
-    if (urge == TRAIN_REQUEST_SAVE && checkpointer_latest_step(trainer->saver) == record->step &&
-        news_gather(trainer, true) == NEWS_STOP_URGED)
-        return interruption_report(trainer, error);
-    return last || urge != TRAIN_REQUEST_STOP || interruption_report(trainer, error);
-}
-
-static bool steps_run(Trainer *trainer, Error *error)
+static bool train_loop(Trainer *trainer, Error *error)
 {
     for (int64_t step = trainer->first_step; step <= trainer->last_step; step++) {
-        CurriculumPosition place = curriculum_locate(&trainer->recipe->curriculum, step);
-        if (step == trainer->first_step || place.step == 1) {
-            trainer->training->on_stage(trainer->training, place.stage);
-            if (trainer->world->rank == 0)
-                lineage_begin_span(&trainer->output.lineage, &trainer->learner.context, step);
-        }
-        StepMetrics record;
-        if (!train_engine_step(&trainer->learner, &record, error) || !step_conclude(trainer, &record, error))
+        stage_announce_if_new(trainer, step);
+
+        StepMetrics metrics;
+        if (!train_engine_step(&trainer->engine, &metrics, error))
+            return false;
+
+        bool logged = metrics_log(trainer, &metrics, error);
+        RankStatus status = status_all_reduce(trainer, logged);
+        if (status == STATUS_FAILED)
+            return world_all_ok(trainer->world, logged, error);
+
+        if (!divergence_check(trainer, &metrics, error) || !checkpoint_maybe_save(trainer, &metrics, status, error) ||
+            !stop_request_check(trainer, step, status, error))
             return false;
     }
     return true;
 }
 
-/* Whatever ended the run, a save that is under way may still be good. */
-static bool failure_conclude(Trainer *trainer, const StartPoint *start, Error *error)
-{
-    Error second;
-    if (!checkpointer_advance(trainer->saver, true, &second)) {
-        run_output_reword_error(&trainer->output, &second);
-        log_notice(trainer->training->log, "%s", second.message);
-    }
-    /* If the folder is no longer this job's, whatever else went wrong follows from that. */
-    const World *world = trainer->world;
-    if (!world_all_ok(world, world->rank != 0 || folder_lock_check(&trainer->output.lock, &second), &second)) {
-        *error = second;
-        return false;
-    }
-    int64_t newest = checkpointer_latest_step(trainer->saver);
-    if (!newest && start->resumes)
-        newest = start->checkpoint->step;
-    const char *folder = run_output_checkpoint_path(trainer->pool, &trainer->output, newest);
-    if (newest && error->kind == ERROR_FAILED && path_exists(folder))
-        log_notice(trainer->training->log, "the last whole checkpoint is %s", folder);
-    return false;
-}
-
-/* Collective. Only a sound step shows that the weights before it were sound, so a run that ends on another kind has
- * failed. The last update has no step after it, and only its validation loss can speak against it. */
-static bool ending_check(const Trainer *trainer, const char *run, const TrainProgress *progress, Error *error)
+/* Collective. Only a healthy step shows that the weights before it were healthy, so a run that ends on a diverged step
+ * has failed. So has one whose last validation loss is not finite. */
+static bool final_weights_check(const Trainer *trainer, const char *run, const TrainProgress *progress, Error *error)
 {
     const World *world = trainer->world;
-    bool validation_diverged =
-        world_max(world, world->rank == 0 && train_metrics_validation_diverged(run, progress->step));
-    return (!progress->diverged_in_a_row && !validation_diverged) ||
-           FAIL_RUN(error, "the run ends at step %lld, %s, so the weights in %s may be ruined" DIVERGENCE_REMEDY,
+    bool seen_here = world->rank == 0 && train_metrics_validation_diverged(run, progress->step);
+    bool validation_diverged = world_max(world, seen_here);
+    if (!progress->diverged_in_a_row && !validation_diverged)
+        return true;
+    return FAIL_RUN(error, "the run ends at step %lld, %s, so the weights in %s may be ruined" DIVERGENCE_REMEDY,
                     (long long)progress->step,
                     progress->diverged_in_a_row ? "which diverged" : "whose validation loss is not finite",
                     trainer->outcome->checkpoint);
 }
 
-static bool success_conclude(Trainer *trainer, Error *error)
+static bool finish_after_success(Trainer *trainer, Error *error)
 {
-    const TrainProgress *progress = &trainer->learner.progress;
+    const TrainProgress *progress = &trainer->engine.progress;
     trainer->outcome->checkpoint = run_output_checkpoint_path(trainer->pool, &trainer->output, progress->step);
-    bool recorded = trainer->world->rank != 0 || run_output_log_step(&trainer->output, NULL, error);
-    return world_all_ok(trainer->world, recorded, error) &&
-           ending_check(trainer, trainer->output.lock.path, progress, error);
+    bool metrics_are_whole = trainer->world->rank != 0 || run_output_log_step(&trainer->output, NULL, error);
+    return world_all_ok(trainer->world, metrics_are_whole, error) &&
+           final_weights_check(trainer, trainer->output.lock.path, progress, error);
 }
 
-/* Loads the state, or with nothing to train only checks its files. */
-static bool state_take(Trainer *trainer, const StartPoint *start, Error *error)
+/* Whatever ended the run, a save that is in progress may still be good. Returns false. */
+static bool finish_after_failure(Trainer *trainer, const StartPoint *start, Error *error)
 {
-    const TrainerConfig *training = trainer->training;
+    const World *world = trainer->world;
+    Log *log = trainer->config->log;
+    Error save_error;
+    if (!checkpointer_advance(trainer->checkpointer, true, &save_error)) {
+        run_output_reword_error(&trainer->output, &save_error);
+        log_notice(log, "%s", save_error.message);
+    }
+    /* If the folder is no longer this job's, whatever else went wrong follows from that. */
+    Error lock_error;
+    bool has_lock = world->rank != 0 || folder_lock_check(&trainer->output.lock, &lock_error);
+    if (!world_all_ok(world, has_lock, &lock_error)) {
+        *error = lock_error;
+        return false;
+    }
+    int64_t saved_step = checkpointer_latest_step(trainer->checkpointer);
+    if (!saved_step && start->resumes)
+        saved_step = start->checkpoint->step;
+    const char *folder = run_output_checkpoint_path(trainer->pool, &trainer->output, saved_step);
+    if (saved_step && error->kind == ERROR_FAILED && path_exists(folder))
+        log_notice(log, "the last whole checkpoint is %s", folder);
+    return false;
+}
+
+static bool finish_without_training(Trainer *trainer, const StartPoint *start, Error *error)
+{
+    int64_t step = start->progress.step;
+    if (!start->resumes)
+        return FAIL_INPUT(error, "--stop-after %lld is not after the fork's step %lld", (long long)trainer->last_step,
+                          (long long)step);
+    bool finished = step == curriculum_steps(&trainer->recipe->curriculum);
+    log_notice(trainer->config->log, "%s %s step %lld; there is nothing to train", trainer->recipe->output,
+               finished ? "has already finished, at" : "is already at", (long long)step);
+    TrainOutcome *outcome = trainer->outcome;
+    outcome->step = step;
+    outcome->checkpoint = start->checkpoint->stored.folder;
+    snprintf(outcome->fingerprint.text, sizeof outcome->fingerprint.text, "%s", start->checkpoint->fingerprint);
+    return final_weights_check(trainer, trainer->recipe->output, &start->progress, error);
+}
+
+/* Opens the engine at the start point. With nothing to train, it only verifies the checkpoint's files. */
+static bool start_point_load(Trainer *trainer, const StartPoint *start, Error *error)
+{
+    const TrainerConfig *config = trainer->config;
     const World *world = trainer->world;
     if (world_max(world, start->progress.step) != world_min(world, start->progress.step))
         return FAIL_INPUT(error, "the ranks see different checkpoints in %s; they must all share that folder",
@@ -217,87 +236,114 @@ static bool state_take(Trainer *trainer, const StartPoint *start, Error *error)
     trainer->first_step = start->progress.step + 1;
     if (trainer->first_step > trainer->last_step)
         return !start->resumes || checkpoint_verify(world, &start->checkpoint->stored, error);
+
+    TrainContext context = {
+        .world = world,
+        .backend = config->backend,
+        .log = config->log,
+        .job = config->job,
+        .plan = config->plan,
+    };
     Pool before = *trainer->pool;
-    TrainContext lesson = {.world = world,
-                           .backend = training->backend,
-                           .log = training->log,
-                           .job = training->job,
-                           .plan = training->plan};
-    if (train_engine_open(trainer->pool, lesson, start, trainer->last_step, &trainer->learner, error))
+    if (train_engine_open(trainer->pool, context, start, trainer->last_step, &trainer->engine, error))
         return true;
     pool_rewind(trainer->pool, before);
     return false;
 }
 
-static bool state_find(Trainer *trainer, StartPoint *start, Error *error)
+/* Loads the newest checkpoint that is not damaged, and sets the damaged ones aside. */
+static bool start_point_find_and_load(Trainer *trainer, StartPoint *start, Error *error)
 {
-    const TrainerConfig *training = trainer->training;
-    const World *world = trainer->world;
-    if (!world_all_ok(world, start_point_find(trainer->pool, training->job, training->log, start, error), error))
+    const TrainerConfig *config = trainer->config;
+    bool found = start_point_find(trainer->pool, config->job, config->log, start, error);
+    while (world_all_ok(trainer->world, found, error)) {
+        if (start_point_load(trainer, start, error))
+            return run_output_set_damaged_aside(&trainer->output, start, error);
+        found = start_point_fall_back(trainer->pool, config->job, config->log, start, error);
+    }
+    return false;
+}
+
+static bool fast_libraries_differ(const TrainerConfig *config, const TrainCheckpoint *checkpoint)
+{
+    if (checkpoint->numerics != NUMERICS_FAST || config->plan->numerics.choice != NUMERICS_FAST)
         return false;
-    while (!state_take(trainer, start, error))
-        if (!world_all_ok(world, start_point_fall_back(trainer->pool, training->job, training->log, start, error),
-                          error))
-            return false;
-    return run_output_set_damaged_aside(&trainer->output, start, error);
+    const Node *libraries = node_get(node_get(checkpoint->stored.manifest, "hardware"), "libraries");
+    return libraries && libraries->text && strcmp(libraries->text, config->backend->libraries) != 0;
 }
 
-static bool nothing_to_train(Trainer *trainer, const StartPoint *start, Error *error)
+/* Says where the run resumes, and warns of anything that keeps it from being bit for bit an unbroken run. */
+static void resume_announce(const TrainerConfig *config, const StartPoint *start)
 {
-    if (!start->resumes)
-        return FAIL_INPUT(error, "--stop-after %lld is not after the fork's step %lld", (long long)trainer->last_step,
-                          (long long)start->progress.step);
-    bool finished = start->progress.step == curriculum_steps(&trainer->recipe->curriculum);
-    log_notice(trainer->training->log, "%s %s step %lld; there is nothing to train", trainer->recipe->output,
-               finished ? "has already finished, at" : "is already at", (long long)start->progress.step);
-    trainer->outcome->step = start->progress.step;
-    trainer->outcome->checkpoint = start->checkpoint->stored.folder;
-    snprintf(trainer->outcome->fingerprint.text, sizeof(NumberText), "%s", start->checkpoint->fingerprint);
-    return ending_check(trainer, trainer->recipe->output, &start->progress, error);
+    const TrainCheckpoint *checkpoint = start->checkpoint;
+    if (!checkpoint)
+        return;
+    if (start->resumes) {
+        log_notice(config->log, "resuming after step %lld from %s", (long long)checkpoint->step,
+                   checkpoint->stored.folder);
+        if (checkpoint->numerics != config->plan->numerics.choice)
+            log_notice(config->log, "the numerics change from %s to %s", numerics_names[checkpoint->numerics],
+                       numerics_names[config->plan->numerics.choice]);
+        if (fast_libraries_differ(config, checkpoint))
+            log_notice(config->log, "fast numerics depend on the libraries, and that checkpoint had others, so later "
+                                    "steps may not have the bits of an unbroken run");
+    }
+    const char *changed = train_checkpoint_changed_operator(checkpoint);
+    if (changed)
+        log_notice(config->log,
+                   "the operator %s has changed since that checkpoint, so later steps will not have the bits of an "
+                   "unbroken run",
+                   changed);
 }
 
-static bool folder_train(Trainer *trainer, Error *error)
+static bool resume_and_train(Trainer *trainer, Error *error)
 {
-    const TrainerConfig *training = trainer->training;
+    const TrainerConfig *config = trainer->config;
     const World *world = trainer->world;
     RunOutput *output = &trainer->output;
 
-    /* An existing folder is locked before it is read; a new one is made only when nothing can be refused any more. */
-    bool existed = world_max(world, world->rank == 0 && path_exists(trainer->recipe->output));
+    /* An existing folder is locked before it is read. A new one is created only once all input has been accepted. */
+    bool folder_existed = world_max(world, world->rank == 0 && path_exists(trainer->recipe->output));
+    if (folder_existed && !run_output_lock(output, error))
+        return false;
     StartPoint start;
-    if ((existed && !run_output_lock(output, error)) || !state_find(trainer, &start, error))
+    if (!start_point_find_and_load(trainer, &start, error))
         return false;
     if (trainer->first_step > trainer->last_step)
-        return nothing_to_train(trainer, &start, error);
-    resume_announce(training, &start);
-    if ((!existed && !run_output_lock_new(output, error)) || !run_output_begin(output, &start, error))
+        return finish_without_training(trainer, &start, error);
+    resume_announce(config, &start);
+    if (!folder_existed && !run_output_lock_new(output, error))
+        return false;
+    if (!run_output_begin(output, &start, error))
         return false;
 
-    trainer->reporter =
-        progress_logger_create(trainer->pool, training->log, &trainer->learner.sampler, start.progress.step);
-    trainer->saver = checkpointer_open(trainer->pool, &trainer->learner, output);
+    trainer->progress_logger =
+        progress_logger_create(trainer->pool, config->log, &trainer->engine.sampler, start.progress.step);
+    trainer->checkpointer = checkpointer_open(trainer->pool, &trainer->engine, output);
     trainer->saved_at = clock_seconds();
-    if (!training->on_start(training, &start, &output->lock, error))
+    if (!config->on_start(config, &start, &output->lock, error))
         return false;
-    return steps_run(trainer, error) ? success_conclude(trainer, error) : failure_conclude(trainer, &start, error);
+    if (!train_loop(trainer, error))
+        return finish_after_failure(trainer, &start, error);
+    return finish_after_success(trainer, error);
 }
 
-bool trainer_run(Pool *pool, const TrainerConfig *training, TrainOutcome *outcome, Error *error)
+bool trainer_run(Pool *pool, const TrainerConfig *config, TrainOutcome *outcome, Error *error)
 {
-    const Recipe *recipe = &training->job->recipe;
+    const Recipe *recipe = &config->job->recipe;
+    int64_t steps = curriculum_steps(&recipe->curriculum);
     Trainer *trainer = POOL_NEW(pool, Trainer, 1);
     *trainer = (Trainer){
         .pool = pool,
-        .training = training,
+        .config = config,
         .recipe = recipe,
-        .world = training->world,
-        .last_step =
-            min_i64(curriculum_steps(&recipe->curriculum), training->stop_after ? training->stop_after : INT64_MAX),
-        .output = {.pool = pool, .world = training->world, .log = training->log, .job = training->job},
+        .world = config->world,
+        .last_step = config->stop_after ? min_i64(steps, config->stop_after) : steps,
+        .output = {.pool = pool, .world = config->world, .log = config->log, .job = config->job},
         .outcome = outcome,
     };
     *outcome = (TrainOutcome){.loss = NAN, .validation_loss = NAN, .tokens_per_second = NAN, .data_wait_fraction = NAN};
-    if (folder_train(trainer, error))
+    if (resume_and_train(trainer, error))
         return true;
     run_output_reword_error(&trainer->output, error);
     return false;

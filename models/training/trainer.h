@@ -1,10 +1,17 @@
-/* The training loop: steps, validation, metrics and checkpoints, from wherever the run's folder says it stands. */
+/* The training loop. It resumes from wherever the run's folder stands, and then for each step calls the train engine,
+ * logs the metrics and saves checkpoints. One step leads from here to the kernels like this:
+ *
+ *   trainer.c          train_loop
+ *   engine.c           train_engine_step           loads the batch, and asks the lr scheduler
+ *   step/train_step.c  train_step                  forward and backward, gradient clipping, AdamW
+ *   step/executor.c    executor_forward_backward   the micro-batches, in the order of the pipeline schedule
+ *   models/nn/         micro_batch_forward, unit_forward and unit_backward, and the ops */
 #pragma once
 
 #include "core/io/folder_lock.h"
 #include "models/training/checkpoint/start_point.h"
 
-/* What the world outside asks of a run. */
+/* What a signal asks of a run. A stop saves a checkpoint too. */
 typedef enum { TRAIN_REQUEST_NONE, TRAIN_REQUEST_SAVE, TRAIN_REQUEST_STOP } TrainRequest;
 
 typedef struct TrainerConfig {
@@ -13,25 +20,27 @@ typedef struct TrainerConfig {
     Log *log;
     const TrainJob *job;
     const TrainPlan *plan;
+    int64_t stop_after; /* the last step to train, or 0 for the whole curriculum */
 
-    int64_t stop_after; /* a step, or 0 */
-    /* Collective, once nothing can be refused any more and the output is there. */
-    bool (*on_start)(const struct TrainerConfig *training, const StartPoint *start, const FolderLock *output,
+    /* This is called on every rank once all input has been accepted, and the output folder exists. */
+    bool (*on_start)(const struct TrainerConfig *config, const StartPoint *start, const FolderLock *output,
                      Error *error);
-    void (*on_stage)(const struct TrainerConfig *training, int stage);
-    TrainRequest (*poll_request)(void); /* asked after every step; one rank's word is enough, and a stop saves too */
-    void *context;                      /* the caller's own */
+    /* This is called before the first step, and at the start of each curriculum stage. */
+    void (*on_stage)(const struct TrainerConfig *config, int stage);
+    /* This is called after every step. A request on one rank counts for all. */
+    TrainRequest (*poll_request)(void);
+    void *context; /* for the callbacks */
 } TrainerConfig;
 
-/* Figures that this call did not measure are NaN. */
+/* Figures that this call of trainer_run did not measure are NaN. */
 typedef struct {
     int64_t step;
     int64_t diverged_steps;
-    const char *checkpoint;
+    const char *checkpoint; /* the path of the last one */
     NumberText fingerprint;
     double loss, validation_loss, tokens_per_second;
-    double data_wait_fraction; /* of the steps' time, on this rank */
+    double data_wait_fraction; /* the part of the steps' time in which this rank waited for the data loader */
 } TrainOutcome;
 
 /* Collective. A requested stop fails with ERROR_INTERRUPTED, once the state is saved. */
-MUST_CHECK bool trainer_run(Pool *pool, const TrainerConfig *training, TrainOutcome *outcome, Error *error);
+MUST_CHECK bool trainer_run(Pool *pool, const TrainerConfig *config, TrainOutcome *outcome, Error *error);

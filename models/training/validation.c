@@ -1,3 +1,4 @@
+/* Runs eval_step over the validation rows. Those of all sources are numbered through, source after source. */
 #include "models/training/validation.h"
 
 #include <math.h>
@@ -7,123 +8,139 @@
 
 typedef struct {
     double sum;
-    int64_t targets;
-} Tally;
+    int64_t tokens;
+} LossSum;
 
 typedef struct {
-    TrainEngine *learner;
+    TrainEngine *engine;
     Error *error;
-    Range *rows;    /* of each source, among those of all; empty for one that is left out */
-    Tally *tallies; /* of each source */
-    Tally total;
+    Range *rows;          /* [sources]: each source's rows; empty for a source that is skipped */
+    LossSum *source_sums; /* [sources] */
+    LossSum total;
 } Validation;
 
-static void tally_add(Tally *tally, Tally part)
+static void loss_sum_add(LossSum *total, LossSum part)
 {
-    tally->sum += part.sum;
-    tally->targets += part.targets;
+    total->sum += part.sum;
+    total->tokens += part.tokens;
 }
 
-static double tally_mean(Tally tally)
+static double loss_sum_mean(LossSum loss)
 {
-    return tally.targets ? tally.sum / (double)tally.targets : NAN;
+    return loss.tokens ? loss.sum / (double)loss.tokens : NAN;
 }
 
-static bool rows_evaluate(const Validation *validation, const int64_t *windows, int64_t count, Tally *tally)
+static bool rows_evaluate(const Validation *validation, const int64_t *rows, int64_t count, LossSum *loss)
 {
-    TrainEngine *learner = validation->learner;
+    TrainEngine *engine = validation->engine;
     const Batch *batch = NULL;
-    if (!data_loader_read_validation(learner->data_loader, windows, count, &batch, validation->error))
+    if (!data_loader_read_validation(engine->data_loader, rows, count, &batch, validation->error))
         return false;
-    int64_t targets = batch_count_trained_tokens(batch);
-    *tally = (Tally){targets ? (double)targets * eval_step(&learner->state, &learner->executor, batch) : 0.0, targets};
+    *loss = (LossSum){.tokens = batch_count_trained_tokens(batch)};
+    if (loss->tokens)
+        loss->sum = (double)loss->tokens * eval_step(&engine->state, &engine->executor, batch);
     return true;
 }
 
-/* A batch has one loss, so where it mixes sources each one's rows are run again alone. */
-static bool batch_evaluate(Validation *validation, const int64_t *windows, int64_t count)
+/* A batch has one loss, so where it mixes sources, each source's rows are run again alone. `rows` are ascending. */
+static bool batch_evaluate(Validation *validation, const int64_t *rows, int64_t count)
 {
-    Tally whole;
-    if (!rows_evaluate(validation, windows, count, &whole))
+    LossSum batch_loss;
+    if (!rows_evaluate(validation, rows, count, &batch_loss))
         return false;
-    tally_add(&validation->total, whole);
-    for (int64_t source = 0, first = 0, end = 0; first < count; source++, first = end) {
-        while (end < count && windows[end] < range_end(validation->rows[source]))
+    loss_sum_add(&validation->total, batch_loss);
+    int64_t first = 0;
+    for (int source = 0; first < count; source++) {
+        int64_t end = first;
+        while (end < count && rows[end] < range_end(validation->rows[source]))
             end++;
-        Tally own = end - first == count ? whole : (Tally){0};
-        if (end > first && end - first < count && !rows_evaluate(validation, windows + first, end - first, &own))
+        if (end == first)
+            continue;
+        LossSum source_loss = batch_loss;
+        if (end - first < count && !rows_evaluate(validation, rows + first, end - first, &source_loss))
             return false;
-        tally_add(&validation->tallies[source], own);
+        loss_sum_add(&validation->source_sums[source], source_loss);
+        first = end;
     }
     return true;
 }
 
-/* A source that the evenly spaced rows pass over is judged by its first row. */
-static bool sources_conclude(Validation *validation, StepMetrics *record)
+/* A source that the evenly spaced rows have missed gets the loss of its first row. */
+static bool source_losses_report(Validation *validation, StepMetrics *metrics)
 {
-    TrainEngine *learner = validation->learner;
-    StringList names = learner->context.job->recipe.data.names;
-    record->source_losses = learner->source_losses;
+    TrainEngine *engine = validation->engine;
+    StringList names = engine->context.job->recipe.data.names;
+    metrics->source_losses = engine->source_losses;
     for (int i = 0; i < names.count; i++) {
-        int64_t first = validation->rows[i].first;
         if (!validation->rows[i].count)
             continue;
-        if (!validation->tallies[i].targets && !rows_evaluate(validation, &first, 1, &validation->tallies[i]))
+        LossSum *loss = &validation->source_sums[i];
+        if (!loss->tokens && !rows_evaluate(validation, &validation->rows[i].first, 1, loss))
             return false;
-        learner->source_losses[record->source_loss_count++] =
-            (SourceLoss){names.items[i], tally_mean(validation->tallies[i])};
+        engine->source_losses[metrics->source_loss_count++] = (SourceLoss){names.items[i], loss_sum_mean(*loss)};
     }
     return true;
 }
 
-/* Gives how many there are. */
-static int64_t rows_list(const TrainEngine *learner, BatchShape shape, Range *rows)
+/* Sets each source's rows, and returns how many there are without the skipped sources. */
+static int64_t source_rows_list(const TrainEngine *engine, BatchShape shape, Range *rows)
 {
-    const Dataset *data = &learner->context.job->recipe.data;
+    const Dataset *data = &engine->context.job->recipe.data;
+    int64_t first = 0;
     int64_t kept = 0;
-    for (int64_t i = 0, first = 0; i < data->names.count; i++) {
+    for (int i = 0; i < data->names.count; i++) {
         int64_t count = source_validation_rows(&data->sources[i], shape);
-        bool is_left_out = learner->skips_validation && learner->skips_validation[i];
-        rows[i] = (Range){first, is_left_out ? 0 : count};
+        bool is_skipped = engine->skips_validation && engine->skips_validation[i];
+        rows[i] = (Range){first, is_skipped ? 0 : count};
         kept += rows[i].count;
         first += count;
     }
     return kept;
 }
 
-/* Of those that are not left out, the one with this index. */
-static int64_t row_find(const Range *rows, int64_t index)
+/* Returns the row that has this index among those of the sources that are not skipped. */
+static int64_t row_at(const Range *rows, int64_t index)
 {
-    for (; index >= rows->count; rows++)
+    while (index >= rows->count) {
         index -= rows->count;
+        rows++;
+    }
     return rows->first + index;
 }
 
-bool validation_run(TrainEngine *learner, BatchShape shape, StepMetrics *record, Error *error)
+bool validation_run(TrainEngine *engine, BatchShape shape, StepMetrics *metrics, Error *error)
 {
-    const Recipe *recipe = &learner->context.job->recipe;
+    const Recipe *recipe = &engine->context.job->recipe;
     Pool pool = {0};
     Validation validation = {
-        .learner = learner,
+        .engine = engine,
         .error = error,
         .rows = POOL_NEW(&pool, Range, recipe->data.names.count),
-        .tallies = POOL_NEW(&pool, Tally, recipe->data.names.count),
+        .source_sums = POOL_NEW(&pool, LossSum, recipe->data.names.count),
     };
-    int64_t all = rows_list(learner, shape, validation.rows);
-    int64_t count = recipe->validation.max_sequences ? min_i64(recipe->validation.max_sequences, all) : all;
-    int64_t *windows = POOL_NEW(&pool, int64_t, shape.batch_size);
+    int64_t available = source_rows_list(engine, shape, validation.rows);
+    int64_t limit = recipe->validation.max_sequences;
+    int64_t count = limit ? min_i64(limit, available) : available;
+    int64_t *batch_rows = POOL_NEW(&pool, int64_t, shape.batch_size);
     bool ok = true;
     for (int64_t first = 0; ok && first < count; first += shape.batch_size) {
-        Range rows = range_chunk(count, first, shape.batch_size);
-        for (int64_t i = 0; i < rows.count; i++)
-            windows[i] = row_find(validation.rows, range_split(all, count, first + i).first);
-        ok = batch_evaluate(&validation, windows, rows.count);
+        int64_t batch_size = min_i64(shape.batch_size, count - first);
+        for (int64_t i = 0; i < batch_size; i++) {
+            int64_t evenly_spaced = range_split(available, count, first + i).first;
+            batch_rows[i] = row_at(validation.rows, evenly_spaced);
+        }
+        ok = batch_evaluate(&validation, batch_rows, batch_size);
     }
-    record->validation_loss = tally_mean(validation.total);
-    record->evaluated = all > 0;
-    ok = ok && sources_conclude(&validation, record);
+    metrics->evaluated = available > 0;
+    metrics->validation_loss = loss_sum_mean(validation.total);
+    ok = ok && source_losses_report(&validation, metrics);
     pool_free(&pool);
     return ok;
+}
+
+static bool has_validation_tokens(const json_t *source)
+{
+    return json_integer_value(json_object_get(source, "validation_tokens")) > 0;
 }
 
 Digest validation_digest(const json_t *data)
@@ -132,25 +149,27 @@ Digest validation_digest(const json_t *data)
     json_t *held_out = json_own(&pool, json_object());
     const char *name = NULL;
     json_t *source = NULL;
-    json_object_foreach (json_object_get(data, "sources"), name, source)
-        if (json_integer_value(json_object_get(source, "validation_tokens")) > 0)
-            json_object_set_new(held_out, name,
-                                json_pack("[O?,O?]", json_object_get(source, "validation_sha256"),
-                                          json_object_get(source, "overlong")));
+    json_object_foreach (json_object_get(data, "sources"), name, source) {
+        if (!has_validation_tokens(source))
+            continue;
+        json_t *identity =
+            json_pack("[O?,O?]", json_object_get(source, "validation_sha256"), json_object_get(source, "overlong"));
+        json_object_set_new(held_out, name, identity);
+    }
     Text text = text_of(json_format(&pool, held_out, JSON_COMPACT | JSON_SORT_KEYS));
     Digest digest = sha256_of(text.bytes, text.size);
     pool_free(&pool);
     return digest;
 }
 
-json_t *validation_describe(ValidationConfig evaluation, const json_t *data)
+json_t *validation_describe(ValidationConfig config, const json_t *data)
 {
     json_t *sources = json_object();
     const char *name = NULL;
     json_t *source = NULL;
     json_object_foreach (json_object_get(data, "sources"), name, source)
-        if (json_integer_value(json_object_get(source, "validation_tokens")) > 0)
+        if (has_validation_tokens(source))
             json_object_set(sources, name, json_object_get(source, "validation_tokens"));
-    return json_pack("{s:I,s:I,s:s,s:o}", "every", (json_int_t)evaluation.every, "max_sequences",
-                     (json_int_t)evaluation.max_sequences, "sha256", validation_digest(data).hex, "sources", sources);
+    return json_pack("{s:I,s:I,s:s,s:o}", "every", (json_int_t)config.every, "max_sequences",
+                     (json_int_t)config.max_sequences, "sha256", validation_digest(data).hex, "sources", sources);
 }

@@ -1,15 +1,15 @@
-/* The loss on the held-out rows: of all of them together, and of each source's. */
+/* Validation: the loss on the held-out rows, of all of them together and of each data source's. */
 #pragma once
 
 #include "models/training/engine.h"
 
-/* Collective. Each loss is the mean over every held-out target, or over evenly spaced rows if the recipe limits them.
- */
-MUST_CHECK bool validation_run(TrainEngine *learner, BatchShape shape, StepMetrics *record, Error *error);
+/* Collective. Sets the validation losses in `metrics`. Each is the mean over every held-out token that the loss mask
+ * keeps, or over evenly spaced rows if the recipe sets `eval.max_sequences`. */
+MUST_CHECK bool validation_run(TrainEngine *engine, BatchShape shape, StepMetrics *metrics, Error *error);
 
-/* Of all in the held-out data that decides those losses. `data` is as dataset_identity gives it. */
+/* Returns a digest of everything in the held-out data that decides those losses. `data` is from dataset_identity. */
 Digest validation_digest(const json_t *data);
 
-/* A new object with `every`, `max_sequences` (0 for no limit), that digest as `sha256`, and the held-out tokens of
- * each source that has any as `sources`. */
-json_t *validation_describe(ValidationConfig evaluation, const json_t *data);
+/* Returns a new object with `every`, `max_sequences` (0 for no limit), that digest as `sha256`, and as `sources` the
+ * number of held-out tokens of each source that has any. */
+json_t *validation_describe(ValidationConfig config, const json_t *data);

@@ -1,23 +1,23 @@
-/* The context axis. Its ranks take different positions of the same sequences, in whole blocks, so that each block's
- * gradient chain stays on one rank. Around attention they trade positions for heads, as in DeepSpeed-Ulysses (Jacobs
- * and others), so that each head's attention stays on one rank too. A trade only copies, and so changes no bit. */
+/* Context parallelism, as in DeepSpeed-Ulysses (Jacobs and others). Its ranks take different positions of the same
+ * sequences, in whole gradient blocks, so that each block's sum stays on one rank. Around attention an all-to-all swaps
+ * positions for heads, so that each head's attention stays on one rank too. It only copies, and so changes no bit. */
 #pragma once
 
-#include "parallel/mesh.h"
+#include "parallel/collectives.h"
 
-/* Of a sequence of `length`, for the rank at `index`. The last ranks may get none. */
+/* Returns the positions that the rank at `index` has of a sequence of `length`. The last ranks may get none. */
 Range cp_positions(Axis context, int index, int64_t length);
 
-/* The share of a tensor rank's leaves whose heads the rank at `index` attends with. It may be empty. */
+/* Returns those of a tensor-parallel rank's `leaves` whose heads the rank at `index` attends with, perhaps none. */
 Leaves cp_leaves(Axis context, int index, Leaves leaves);
 
-/* The same activations, divided in two ways. */
+/* The same activations, divided among the ranks in two ways. */
 typedef struct {
-    Tensor by_position; /* this rank's positions of each sequence, with all of `columns` */
-    Tensor by_head;     /* whole sequences, with this rank's leaves of `columns`; dense */
+    Tensor by_position; /* [sequences * this rank's positions, all of `columns`] */
+    Tensor by_head;     /* [sequences * length, this rank's leaves of `columns`], contiguous */
     PartitionedAxis columns;
 } CpAllToAll;
 
-/* Each fills the one from the other. What they take from `arena` is given back. */
-void cp_all_to_all_to_heads(const Mesh *mesh, Backend *backend, Arena *arena, const CpAllToAll *trade);
-void cp_all_to_all_to_positions(const Mesh *mesh, Backend *backend, Arena *arena, const CpAllToAll *trade);
+/* The first fills `by_head` from `by_position`, and the second does the reverse. `arena` is only for scratch. */
+void cp_all_to_all_to_heads(const Mesh *mesh, Backend *backend, Arena *arena, const CpAllToAll *all_to_all);
+void cp_all_to_all_to_positions(const Mesh *mesh, Backend *backend, Arena *arena, const CpAllToAll *all_to_all);

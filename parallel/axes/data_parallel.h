@@ -1,31 +1,34 @@
-/* The data axis. Its ranks take different sequences. Each of them, and of their context ranks, looks after one shard, a
- * range of rows, of every parameter: it sums that shard's gradient, updates it, and hands it to the others. */
+/* Data parallelism. Its ranks take different sequences of the batch. Every parameter is sharded by rows over the
+ * replicas (data x context ranks): each sums the gradient of its own shard, updates that shard, and hands it to the
+ * others. ZeRO-1 and FSDP both rest on these shards; see ShardMode in models/training/step/train_state.h. */
 #pragma once
 
-#include "parallel/mesh.h"
+#include "parallel/collectives.h"
 
+/* Returns this rank's part of a batch of `sequences`. */
 static inline Range dp_local_sequences(const Mesh *mesh, int64_t sequences)
 {
     return range_split(sequences, mesh->data.size, mesh->data.index);
 }
 
+/* Returns this rank's shard of a parameter of `rows`. */
 static inline Range dp_shard_rows(const Mesh *mesh, int64_t rows)
 {
     return axis_shard(mesh->replicas, mesh->replicas.index, rows);
 }
 
-static inline Tensor dp_padded_shape(const Mesh *mesh, Tensor whole)
+/* Returns the shape with its rows rounded up to equal shards. */
+static inline Tensor dp_padded_shape(const Mesh *mesh, Tensor unsharded)
 {
-    return tensor_slice_rows(whole, (Range){0, round_up(whole.rows, mesh->replicas.size)});
+    return tensor_slice_rows(unsharded, (Range){0, round_up(unsharded.rows, mesh->replicas.size)});
 }
 
-/* Memory for a whole parameter of this shape, or for this rank's shard of it, with the padding of collectives behind
- * it. */
+/* These allocate a whole parameter of this shape, or this rank's shard of it, followed by the collectives' padding. */
 Tensor dp_alloc_unsharded(Arena *arena, const Mesh *mesh, Tensor shape);
 Tensor dp_alloc_shard(Arena *arena, const Mesh *mesh, Tensor shape);
 
-/* Where the other ranks' contributions to this rank's shard of `whole` arrive, one after another. */
-Tensor dp_receive_buffer_shape(const Mesh *mesh, Tensor whole);
+/* Returns the shape in which a reduce-scatter receives: [(replicas - 1) * shard rows, columns]. */
+Tensor dp_receive_buffer_shape(const Mesh *mesh, Tensor unsharded);
 
-/* Adds what has arrived to the shard. In exact numerics these are integers, so their order cannot matter. */
-void dp_add_received(Backend *backend, Tensor shard, Tensor inbox);
+/* Adds each contribution in `received` to the shard. In exact numerics they are integers, so order cannot matter. */
+void dp_add_received(Backend *backend, Tensor shard, Tensor received);

@@ -1,33 +1,39 @@
+/* Divides a model into pipeline stages, and moves hidden states and tied gradients between them. */
 #include "parallel/axes/pipeline_parallel.h"
 
-/* The last stage hands blocks to the others for as long as that shortens the longest stage. */
-static int64_t last_stage_blocks(PipelineModel chain, int stages)
+/* The last stage hands layers to the others for as long as that shortens the longest stage. */
+static int64_t last_stage_layers(PipelineModel model, int stage_count)
 {
-    int64_t blocks = chain.layer_count / stages;
-    while (blocks > 1 &&
-           (double)ceil_div(chain.layer_count - blocks + 1, stages - 1) < (double)blocks + chain.head_cost)
-        blocks--;
-    return blocks;
+    int64_t layers = model.layer_count / stage_count;
+    while (layers > 1) {
+        int64_t longest_other_then = ceil_div(model.layer_count - (layers - 1), stage_count - 1);
+        if ((double)longest_other_then >= (double)layers + model.head_cost)
+            break;
+        layers--;
+    }
+    return layers;
 }
 
-Range pp_stage_units(PipelineModel chain, int stages, int stage)
+Range pp_stage_units(PipelineModel model, int stage_count, int stage)
 {
-    if (stages == 1)
-        return (Range){0, chain.unit_count};
-    int64_t before_last = chain.layer_count - last_stage_blocks(chain, stages);
-    if (stage == stages - 1)
-        return (Range){chain.layer_units[before_last], chain.unit_count - chain.layer_units[before_last]};
-    Range share = range_split(before_last, stages - 1, stage);
-    int64_t first = stage == 0 ? 0 : chain.layer_units[share.first];
-    return (Range){first, chain.layer_units[range_end(share)] - first};
+    if (stage_count == 1)
+        return (Range){0, model.unit_count};
+    int64_t layers_before_last = model.layer_count - last_stage_layers(model, stage_count);
+    if (stage == stage_count - 1) {
+        int64_t first = model.layer_units[layers_before_last];
+        return (Range){first, model.unit_count - first};
+    }
+    Range layers = range_split(layers_before_last, stage_count - 1, stage);
+    int64_t first = stage == 0 ? 0 : model.layer_units[layers.first];
+    return (Range){first, model.layer_units[range_end(layers)] - first};
 }
 
 HiddenStates hidden_states_alloc(Arena *arena, const HiddenStates *shapes)
 {
-    HiddenStates boundary = {.count = shapes->count};
+    HiddenStates states = {.count = shapes->count};
     for (int i = 0; i < shapes->count; i++)
-        boundary.tensors[i] = arena_alloc_tensor(arena, shapes->tensors[i]);
-    return boundary;
+        states.tensors[i] = arena_alloc_tensor(arena, shapes->tensors[i]);
+    return states;
 }
 
 HiddenStates hidden_states_clone(Backend *backend, Arena *arena, const HiddenStates *from)
@@ -38,42 +44,53 @@ HiddenStates hidden_states_clone(Backend *backend, Arena *arena, const HiddenSta
     return copy;
 }
 
-static int neighbour_of(Axis axis, bool after)
+static int next_index(Axis axis)
 {
-    return (axis.index + (after ? 1 : axis.size - 1)) % axis.size;
+    return (axis.index + 1) % axis.size;
 }
 
-void pp_send(Exchange *exchange, const Mesh *mesh, Direction direction, const HiddenStates *boundary)
+static int previous_index(Axis axis)
 {
-    for (int i = 0; i < boundary->count; i++)
-        axis_send(exchange, mesh->pipeline, neighbour_of(mesh->pipeline, direction == FORWARD), boundary->tensors[i]);
+    return (axis.index + axis.size - 1) % axis.size;
 }
 
-void pp_receive(Exchange *exchange, const Mesh *mesh, Direction direction, const HiddenStates *boundary)
+void pp_send(Exchange *exchange, const Mesh *mesh, Direction direction, const HiddenStates *states)
 {
-    for (int i = 0; i < boundary->count; i++)
-        axis_receive(exchange, mesh->pipeline, neighbour_of(mesh->pipeline, direction == BACKWARD),
-                     boundary->tensors[i]);
+    int peer = direction == FORWARD ? next_index(mesh->pipeline) : previous_index(mesh->pipeline);
+    for (int i = 0; i < states->count; i++)
+        axis_send(exchange, mesh->pipeline, peer, states->tensors[i]);
 }
 
-void pp_all_reduce(const Mesh *mesh, Backend *backend, const int *stages, int stage_count, Tensor values, Tensor inbox)
+void pp_receive(Exchange *exchange, const Mesh *mesh, Direction direction, const HiddenStates *states)
+{
+    int peer = direction == FORWARD ? previous_index(mesh->pipeline) : next_index(mesh->pipeline);
+    for (int i = 0; i < states->count; i++)
+        axis_receive(exchange, mesh->pipeline, peer, states->tensors[i]);
+}
+
+/* The first of the ranks adds the others' values in order, and sends the sum back. */
+void pp_all_reduce(const Mesh *mesh, Backend *backend, const int *ranks, int rank_count, Tensor values,
+                   Tensor receive_buffer)
 {
     Axis axis = mesh->pipeline;
-    bool collects = axis.index == stages[0];
-    for (int i = 1; i < stage_count; i++) {
-        Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_TIED_WEIGHTS);
-        if (collects)
-            axis_receive(exchange, axis, stages[i], inbox);
-        else if (axis.index == stages[i])
-            axis_send(exchange, axis, stages[0], values);
-        exchange_run(exchange);
-        if (collects)
-            kernel_add(backend, &(AddArgs){values, values, inbox});
+    int root = ranks[0];
+    if (axis.index != root) {
+        Exchange *send = exchange_begin(mesh->transport, backend, CHANNEL_TIED_WEIGHTS);
+        axis_send(send, axis, root, values);
+        exchange_run(send);
+        Exchange *receive = exchange_begin(mesh->transport, backend, CHANNEL_TIED_WEIGHTS);
+        axis_receive(receive, axis, root, values);
+        exchange_run(receive);
+        return;
     }
-    Exchange *exchange = exchange_begin(mesh->transport, backend, CHANNEL_TIED_WEIGHTS);
-    for (int i = 1; collects && i < stage_count; i++)
-        axis_send(exchange, axis, stages[i], values);
-    if (!collects)
-        axis_receive(exchange, axis, stages[0], values);
-    exchange_run(exchange);
+    for (int i = 1; i < rank_count; i++) {
+        Exchange *receive = exchange_begin(mesh->transport, backend, CHANNEL_TIED_WEIGHTS);
+        axis_receive(receive, axis, ranks[i], receive_buffer);
+        exchange_run(receive);
+        kernel_add(backend, &(AddArgs){values, values, receive_buffer});
+    }
+    Exchange *send = exchange_begin(mesh->transport, backend, CHANNEL_TIED_WEIGHTS);
+    for (int i = 1; i < rank_count; i++)
+        axis_send(send, axis, ranks[i], values);
+    exchange_run(send);
 }

@@ -1,30 +1,35 @@
-/* The tensor axis. Each of its ranks owns one subtree of the model's leaves. Ranks are halved in step with the leaves,
- * so finishing the tree over the ranks' partial sums repeats exactly what one rank would have added. */
+/* Tensor parallelism, with a deterministic all-reduce. A partitioned axis has fixed parts, its leaves, whose sums add
+ * in a fixed binary tree (docs/numerics.md). Each rank owns one subtree, and the ranks are halved in step with the
+ * leaves. So finishing the tree over the ranks' partial sums repeats exactly what a single rank would have added. */
 #pragma once
 
-#include "parallel/mesh.h"
+#include "parallel/collectives.h"
 
-/* Needs no more ranks than leaves. */
+/* Returns the leaves that the rank at `index` owns. There must be no more ranks than leaves. */
 Leaves tp_leaves(int64_t leaves, int ranks, int index);
 
-/* An all-reduce under way. Each rank finishes one piece of the values and sends it round, unless the order of the sums
- * is free and a link does it all. */
+/* An all-reduce in progress. It is a reduce-scatter, the tree over this rank's chunk, and an all-gather. In fast
+ * numerics NCCL's all-reduce does it all. */
 typedef struct {
     const Mesh *mesh;
     Backend *backend;
     Arena *arena;
     int64_t arena_used;
-    Tensor values, partials;
+    Tensor values;   /* [1, elements] */
+    Tensor partials; /* [ranks, elements of this rank's chunk] */
     Reduction reduction;
     ExchangeHandle handle;
 } TpAllReduce;
 
-/* Combines dense `values` over the axis, in place. What is taken from `arena` from start to finish is given back. */
+/* Reduces the contiguous `values` over the tensor-parallel ranks, in place. */
+void tp_all_reduce(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values, Reduction reduction);
+
+/* These do the same in two halves, so that compute can overlap the transfer. Finishing frees everything that has been
+ * allocated from `arena` since the start. */
 MUST_CHECK TpAllReduce tp_all_reduce_start(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values,
                                            Reduction reduction);
 void tp_all_reduce_finish(TpAllReduce *state);
 
-void tp_all_reduce(const Mesh *mesh, Backend *backend, Arena *arena, Tensor values, Reduction reduction);
-
-/* Fills `whole` on every rank from the columns that each rank's leaves cover. */
-void tp_all_gather_columns(const Mesh *mesh, Backend *backend, Arena *arena, int64_t leaves, Tensor whole, Tensor own);
+/* Fills `gathered` [rows, all columns] on every rank from each rank's `local` [rows, the columns of its leaves]. */
+void tp_all_gather_columns(const Mesh *mesh, Backend *backend, Arena *arena, int64_t leaves, Tensor gathered,
+                           Tensor local);

@@ -1,3 +1,4 @@
+/* Opens, verifies and loads a distributed checkpoint. writer.c saves one. */
 #include "parallel/checkpoint/checkpoint.h"
 
 #include <string.h>
@@ -18,57 +19,62 @@ Digest checkpoint_manifest_digest(Text manifest, char *digits)
     return sha256_of(manifest.bytes, manifest.size);
 }
 
-static bool seal_holds(Text manifest, const Node *seal)
+static bool self_digest_matches(Text manifest, const Node *recorded)
 {
-    bool is_digest = seal && seal->text && strlen(seal->text) == sizeof(Digest) - 1;
-    char *digits = is_digest ? strstr(manifest.bytes, seal->text) : NULL;
-    return digits && strcmp(checkpoint_manifest_digest(manifest, digits).hex, seal->text) == 0;
+    if (!recorded || !recorded->text || strlen(recorded->text) != sizeof(Digest) - 1)
+        return false;
+    char *digits = strstr(manifest.bytes, recorded->text);
+    return digits && strcmp(checkpoint_manifest_digest(manifest, digits).hex, recorded->text) == 0;
 }
 
 bool checkpoint_verify_manifest(const Checkpoint *checkpoint, Error *error)
 {
     Pool pool = {0};
-    const Node *seal = node_get(checkpoint->manifest, CHECKPOINT_SELF_DIGEST_KEY);
     const char *path = path_join(&pool, checkpoint->folder, CHECKPOINT_MANIFEST);
     Text text;
-    bool ok =
-        text_read(&pool, path, DOCUMENT_MAX_BYTES, &text, error) &&
-        (seal_holds(text, seal) ||
-         FAIL_CORRUPT(error, "%s has changed since it was written: its " CHECKPOINT_SELF_DIGEST_KEY " is wrong", path));
+    bool ok = text_read(&pool, path, DOCUMENT_MAX_BYTES, &text, error);
+    if (ok && !self_digest_matches(text, node_get(checkpoint->manifest, CHECKPOINT_SELF_DIGEST_KEY)))
+        ok = FAIL_CORRUPT(error, "%s has changed since it was written: its " CHECKPOINT_SELF_DIGEST_KEY " is wrong",
+                          path);
     pool_free(&pool);
     return ok;
 }
 
-/* One that its seal vouches for is as some MINX wrote it, and one that cannot be read may be whole. */
+/* A manifest whose digest matches is as some MINX wrote it, and one that cannot be read at all may still be whole. */
 bool checkpoint_classify_manifest_error(const Checkpoint *checkpoint, Error *error)
 {
+    Error cause;
+    if (checkpoint->manifest) {
+        error->is_corrupt = !checkpoint_verify_manifest(checkpoint, &cause) && cause.is_corrupt;
+        return false;
+    }
     Pool pool = {0};
     Text text;
-    Error second;
-    error->is_corrupt = checkpoint->manifest
-                            ? !checkpoint_verify_manifest(checkpoint, &second) && second.is_corrupt
-                            : file_read(&pool, path_join(&pool, checkpoint->folder, CHECKPOINT_MANIFEST),
-                                        DOCUMENT_MAX_BYTES, &text, &second);
+    const char *path = path_join(&pool, checkpoint->folder, CHECKPOINT_MANIFEST);
+    error->is_corrupt = file_read(&pool, path, DOCUMENT_MAX_BYTES, &text, &cause);
     pool_free(&pool);
     return false;
 }
 
 static bool version_check(const Checkpoint *checkpoint, Error *error)
 {
-    const Node *manifest = checkpoint->manifest;
     static const Field fields[] = {
-        {.key = "format_version", .type = FIELD_INTEGER, .required = true, .min = 1, .max = 0x1p62}, {0}};
+        {.key = "format_version", .type = FIELD_INTEGER, .required = true, .min = 1, .max = 0x1p62},
+        {0},
+    };
+    const Node *manifest = checkpoint->manifest;
     int64_t version = 0;
     if (!fields_read_lenient(manifest, fields, &version, error))
         return checkpoint_classify_manifest_error(checkpoint, error);
-    return version <= CHECKPOINT_FORMAT_VERSION ||
-           FAIL_NODE(node_get(manifest, "format_version"), error,
-                     "is %lld, but this MINX reads only up to %d; use a newer MINX", (long long)version,
-                     CHECKPOINT_FORMAT_VERSION);
+    if (version > CHECKPOINT_FORMAT_VERSION)
+        return FAIL_NODE(node_get(manifest, "format_version"), error,
+                         "is %lld, but this MINX reads only up to %d; use a newer MINX", (long long)version,
+                         CHECKPOINT_FORMAT_VERSION);
+    return true;
 }
 
-static bool files_read(Pool *pool, const Node *manifest, const char *key, CheckpointFile **files, int *count,
-                       Error *error)
+static bool file_list_read(Pool *pool, const Node *manifest, const char *key, CheckpointFile **files, int *count,
+                           Error *error)
 {
     const Node *list = node_get(manifest, key);
     if (!list)
@@ -78,9 +84,10 @@ static bool files_read(Pool *pool, const Node *manifest, const char *key, Checkp
     *count = list->count;
     *files = POOL_NEW(pool, CheckpointFile, *count);
     for (int i = 0; i < *count; i++) {
-        if (!fields_read(list->children[i], checkpoint_file_fields, &(*files)[i], error))
+        CheckpointFile *file = &(*files)[i];
+        if (!fields_read(list->children[i], checkpoint_file_fields, file, error))
             return false;
-        if (strchr((*files)[i].name, '/'))
+        if (strchr(file->name, '/'))
             return FAIL_NODE(list->children[i], error, "names a file outside the checkpoint");
     }
     return true;
@@ -89,16 +96,16 @@ static bool files_read(Pool *pool, const Node *manifest, const char *key, Checkp
 bool checkpoint_open(Pool *pool, const char *folder, Checkpoint *checkpoint, Error *error)
 {
     Node *manifest = NULL;
-    *checkpoint = (Checkpoint){folder};
+    *checkpoint = (Checkpoint){.folder = folder};
     if (!json_read(pool, path_join(pool, folder, CHECKPOINT_MANIFEST), &manifest, error))
         return checkpoint_classify_manifest_error(checkpoint, error);
     checkpoint->manifest = manifest;
     if (!version_check(checkpoint, error))
         return false;
-    bool ok = files_read(pool, manifest, "files", &checkpoint->files, &checkpoint->file_count, error) &&
-              files_read(pool, manifest, "assets", &checkpoint->assets, &checkpoint->asset_count, error) &&
-              (node_get(manifest, CHECKPOINT_SELF_DIGEST_KEY) ||
-               FAIL_NODE(manifest, error, "needs the key '" CHECKPOINT_SELF_DIGEST_KEY "'"));
+    bool ok = file_list_read(pool, manifest, "files", &checkpoint->files, &checkpoint->file_count, error) &&
+              file_list_read(pool, manifest, "assets", &checkpoint->assets, &checkpoint->asset_count, error);
+    if (ok && !node_get(manifest, CHECKPOINT_SELF_DIGEST_KEY))
+        ok = FAIL_NODE(manifest, error, "needs the key '" CHECKPOINT_SELF_DIGEST_KEY "'");
     return ok || checkpoint_classify_manifest_error(checkpoint, error);
 }
 
@@ -108,54 +115,47 @@ static bool file_verify(Pool *pool, const Checkpoint *checkpoint, const Checkpoi
     if (path_is_absent(path))
         return FAIL_CORRUPT(error, "%s is missing" CHECKPOINT_REMEDY, path);
     Digest found;
-    return sha256_of_file(path, &found, error) &&
-           (strcmp(found.hex, file->sha256) == 0 ||
-            FAIL_CORRUPT(error, "%s is damaged: its %s differs from the manifest's" CHECKPOINT_REMEDY, path,
-                         path_size(path) == file->bytes ? "SHA-256" : "size"));
-}
-
-static bool slices_fill(Pool *pool, Backend *backend, const Checkpoint *checkpoint, SliceList slices, Error *error)
-{
-    int64_t *filled = POOL_NEW(pool, int64_t, slices.count);
-    for (int i = 0; i < checkpoint->file_count; i++)
-        if (!shard_file_read(backend, path_join(pool, checkpoint->folder, checkpoint->files[i].name), slices, filled,
-                             error))
-            return false;
-    for (int i = 0; i < slices.count; i++)
-        if (filled[i] != tensor_numel(slices.items[i].values))
-            return FAIL_INPUT(error, "%s does not hold each element of %s exactly once", checkpoint->folder,
-                              slices.items[i].name);
+    if (!sha256_of_file(path, &found, error))
+        return false;
+    if (strcmp(found.hex, file->sha256) != 0)
+        return FAIL_CORRUPT(error, "%s is damaged: its %s differs from the manifest's" CHECKPOINT_REMEDY, path,
+                            path_size(path) == file->bytes ? "SHA-256" : "size");
     return true;
-}
-
-/* Every `step`th of the files, from `first`. */
-static bool files_verify(const Checkpoint *checkpoint, const CheckpointFile *files, int count, int first, int step,
-                         Error *error)
-{
-    Pool pool = {0};
-    bool ok = true;
-    for (int i = first; ok && i < count; i += step)
-        ok = file_verify(&pool, checkpoint, &files[i], error);
-    pool_free(&pool);
-    return ok;
 }
 
 bool checkpoint_verify(const World *world, const Checkpoint *checkpoint, Error *error)
 {
-    return world_all_ok(
-        world, files_verify(checkpoint, checkpoint->files, checkpoint->file_count, world->rank, world->size, error),
-        error);
+    Pool pool = {0};
+    bool ok = true;
+    for (int i = world->rank; ok && i < checkpoint->file_count; i += world->size)
+        ok = file_verify(&pool, checkpoint, &checkpoint->files[i], error);
+    pool_free(&pool);
+    return world_all_ok(world, ok, error);
 }
 
 bool checkpoint_verify_assets(const Checkpoint *checkpoint, Error *error)
 {
-    return files_verify(checkpoint, checkpoint->assets, checkpoint->asset_count, 0, 1, error);
+    Pool pool = {0};
+    bool ok = true;
+    for (int i = 0; ok && i < checkpoint->asset_count; i++)
+        ok = file_verify(&pool, checkpoint, &checkpoint->assets[i], error);
+    pool_free(&pool);
+    return ok;
 }
 
 bool checkpoint_read(Backend *backend, const Checkpoint *checkpoint, SliceList slices, Error *error)
 {
     Pool pool = {0};
-    bool ok = slices_fill(&pool, backend, checkpoint, slices, error);
+    int64_t *filled = POOL_NEW(&pool, int64_t, slices.count);
+    bool ok = true;
+    for (int i = 0; ok && i < checkpoint->file_count; i++) {
+        const char *path = path_join(&pool, checkpoint->folder, checkpoint->files[i].name);
+        ok = shard_file_read(backend, path, slices, filled, error);
+    }
+    for (int i = 0; ok && i < slices.count; i++)
+        if (filled[i] != tensor_numel(slices.items[i].values))
+            ok = FAIL_INPUT(error, "%s does not hold each element of %s exactly once", checkpoint->folder,
+                            slices.items[i].name);
     pool_free(&pool);
     return ok;
 }

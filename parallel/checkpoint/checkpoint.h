@@ -1,5 +1,6 @@
-/* Sharded checkpoints: a folder with one file per rank and a manifest. A checkpoint is built under another name and
- * renamed once its manifest is written, so a killed save leaves the last one whole. */
+/* Distributed checkpoints: a folder with one shard file for each rank, and a manifest with their digests. Any layout
+ * can load what any other saved. A checkpoint is written under another name and renamed once its manifest is complete,
+ * so a killed save leaves the previous one whole. */
 #pragma once
 
 #include "core/config/fields.h"
@@ -16,6 +17,7 @@
 
 enum { CHECKPOINT_FORMAT_VERSION = 1 };
 
+/* A file as the manifest lists it. */
 typedef struct {
     const char *name;
     const char *sha256;
@@ -27,11 +29,12 @@ extern const Field checkpoint_file_fields[];
 typedef struct {
     const char *folder;
     const Node *manifest;
-    CheckpointFile *files, *assets;
+    CheckpointFile *files; /* the shard files */
+    CheckpointFile *assets;
     int file_count, asset_count;
 } Checkpoint;
 
-/* Small files that are kept beside the tensors, such as a tokenizer's. */
+/* A small file that is kept beside the tensors, such as a tokenizer's. */
 typedef struct {
     const char *name;
     Text text;
@@ -44,30 +47,32 @@ typedef struct {
 
 MUST_CHECK bool checkpoint_assets_write(const char *folder, CheckpointAssets assets, Error *error);
 
-/* Collective. The manifest is rank 0's `description`, with the format version and the files added. Whatever had the
- * name is set aside. On failure every rank returns false with the same error. */
+/* Collective and synchronous; writer.h has the separate phases. The manifest is rank 0's `description`, with the format
+ * version and the files added. Whatever had the folder's name is moved aside. On failure every rank returns false with
+ * the same error. */
 MUST_CHECK bool checkpoint_save(const World *world, Backend *backend, SliceList slices, CheckpointAssets assets,
                                 json_t *description, const char *folder, Error *error);
 
-/* Reads the manifest alone. */
+/* Reads the manifest, and no other file. */
 MUST_CHECK bool checkpoint_open(Pool *pool, const char *folder, Checkpoint *checkpoint, Error *error);
 
-/* For an error in understanding the manifest: notes whether it is damage, and gives false. */
+/* Takes an error in understanding the manifest, and sets its `is_corrupt` if the cause is damage. Returns false. */
 bool checkpoint_classify_manifest_error(const Checkpoint *checkpoint, Error *error);
 
-/* A manifest's digest of itself. `digits` is its place in the text, and is filled with zeros first. */
+/* Returns a manifest's digest of itself. `digits` is where that stands in the text, and is filled with zeros first. */
 Digest checkpoint_manifest_digest(Text manifest, char *digits);
 
 /* Checks the manifest against its digest of itself. */
 MUST_CHECK bool checkpoint_verify_manifest(const Checkpoint *checkpoint, Error *error);
 
-/* Collective. Checks the digests of the tensors' files. */
+/* Collective. Checks the digests of the shard files, which the ranks divide among themselves. */
 MUST_CHECK bool checkpoint_verify(const World *world, const Checkpoint *checkpoint, Error *error);
+
 MUST_CHECK bool checkpoint_verify_assets(const Checkpoint *checkpoint, Error *error);
 
-/* Fills slices, whatever layout wrote them. */
+/* Fills the slices, whatever layout saved them. */
 MUST_CHECK bool checkpoint_read(Backend *backend, const Checkpoint *checkpoint, SliceList slices, Error *error);
 
-/* Collective. Verifies, and then reads. */
+/* Collective. Verifies the shard files, and then reads them. */
 MUST_CHECK bool checkpoint_load(const World *world, Backend *backend, const Checkpoint *checkpoint, SliceList slices,
                                 Error *error);

@@ -1,8 +1,9 @@
+/* Copies slices to the host, and reshards them: each rank broadcasts what it has, and all keep what they need. */
 #include "parallel/checkpoint/host_slices.h"
 
 #include <string.h>
 
-enum { PIECE_FLOATS = 4 * MIB };
+enum { CHUNK_FLOATS = 4 * MIB };
 
 int64_t slices_bytes(SliceList slices)
 {
@@ -14,11 +15,11 @@ int64_t slices_bytes(SliceList slices)
 
 SliceList slices_alloc_on_host(Pool *pool, SliceList slices)
 {
-    SliceList copy = {POOL_NEW(pool, Slice, slices.count), slices.count};
+    SliceList copy = {.items = POOL_NEW(pool, Slice, slices.count), .count = slices.count};
     for (int i = 0; i < slices.count; i++) {
         const Slice *slice = &slices.items[i];
         copy.items[i] = *slice;
-        copy.items[i].name = pool_strndup(pool, slice->name, strlen(slice->name));
+        copy.items[i].name = pool_format(pool, "%s", slice->name);
         copy.items[i].values.data = POOL_NEW(pool, float, tensor_numel(slice->values));
     }
     return copy;
@@ -31,52 +32,59 @@ void slices_download(Backend *backend, SliceList slices, SliceList copy)
     backend_synchronize(backend, STREAM_COMPUTE);
 }
 
-/* Copies what `piece`, on the host, has in common with `target`. */
-static void piece_deliver(const Slice *piece, Backend *backend, const Slice *target)
+/* Copies the elements that `source`, on the host, has in common with `target`. */
+static void overlap_upload(const Slice *source, Backend *backend, const Slice *target)
 {
-    Range rows =
-        range_intersect((Range){piece->first_row, piece->values.rows}, (Range){target->first_row, target->values.rows});
-    Range columns = range_intersect((Range){piece->first_column, piece->values.columns},
-                                    (Range){target->first_column, target->values.columns});
+    Range rows = range_intersect(slice_rows(source), slice_rows(target));
+    Range columns = range_intersect(slice_columns(source), slice_columns(target));
     if (!rows.count || !columns.count)
         return;
-    Tensor from =
-        tensor_slice_columns(tensor_slice_rows(piece->values, (Range){rows.first - piece->first_row, rows.count}),
-                             (Range){columns.first - piece->first_column, columns.count});
-    Tensor to =
-        tensor_slice_columns(tensor_slice_rows(target->values, (Range){rows.first - target->first_row, rows.count}),
-                             (Range){columns.first - target->first_column, columns.count});
+    Tensor from = slice_view(source, rows, columns);
+    Tensor to = slice_view(target, rows, columns);
     int64_t step = tensor_is_contiguous(from) && tensor_is_contiguous(to) ? rows.count : 1;
-    for (Range part = {0, step}; part.first < rows.count; part.first += step)
+    for (int64_t row = 0; row < rows.count; row += step) {
+        Range part = {row, step};
         backend_upload(backend, tensor_slice_rows(to, part), tensor_slice_rows(from, part).data);
+    }
     backend_synchronize(backend, STREAM_COMPUTE);
+}
+
+/* Returns the root's slice on every rank, with its name. Its values' pointer is only valid on the root. */
+static Slice header_broadcast(Pool *pool, const World *world, int root, const Slice *source)
+{
+    struct {
+        Slice slice;
+        int64_t name_length;
+    } header = {0};
+    if (source) {
+        header.slice = *source;
+        header.name_length = (int64_t)strlen(source->name);
+    }
+    world_broadcast(world, root, &header, sizeof header);
+    char *name = source ? pool_format(pool, "%s", source->name) : POOL_NEW(pool, char, header.name_length + 1);
+    world_broadcast(world, root, name, header.name_length);
+    header.slice.name = name;
+    return header.slice;
 }
 
 /* Only the root has a `source`. Its values travel a few rows at a time. */
 static void slice_broadcast(const World *world, int root, const Slice *source, Backend *backend, SliceList targets)
 {
     Pool pool = {0};
-    struct {
-        Slice slice;
-        int64_t name_length;
-    } header = {source ? *source : (Slice){0}, source ? (int64_t)strlen(source->name) : 0};
-    world_broadcast(world, root, &header, sizeof header);
-    char *name = source ? pool_format(&pool, "%s", source->name) : POOL_NEW(&pool, char, header.name_length + 1);
-    world_broadcast(world, root, name, header.name_length);
-
-    Tensor whole = header.slice.values;
-    int64_t step = min_i64(whole.rows, max_i64(1, PIECE_FLOATS / max_i64(1, whole.columns)));
-    float *received = source ? NULL : POOL_NEW(&pool, float, step *whole.columns);
-    for (int64_t first = 0; first < whole.rows; first += step) {
-        Slice piece = header.slice;
-        piece.first_row += first;
-        piece.values = tensor_slice_rows(whole, range_chunk(whole.rows, first, step));
+    Slice slice = header_broadcast(&pool, world, root, source);
+    Tensor values = slice.values;
+    int64_t step = min_i64(values.rows, max_i64(1, CHUNK_FLOATS / max_i64(1, values.columns)));
+    float *received = source ? NULL : POOL_NEW(&pool, float, step *values.columns);
+    for (int64_t first = 0; first < values.rows; first += step) {
+        Slice chunk = slice;
+        chunk.first_row += first;
+        chunk.values = tensor_slice_rows(values, range_chunk(values.rows, first, step));
         if (!source)
-            piece.values.data = received;
-        world_broadcast(world, root, piece.values.data, tensor_bytes(piece.values));
+            chunk.values.data = received;
+        world_broadcast(world, root, chunk.values.data, tensor_bytes(chunk.values));
         for (int i = 0; i < targets.count; i++)
-            if (strcmp(targets.items[i].name, name) == 0)
-                piece_deliver(&piece, backend, &targets.items[i]);
+            if (strcmp(targets.items[i].name, slice.name) == 0)
+                overlap_upload(&chunk, backend, &targets.items[i]);
     }
     pool_free(&pool);
 }

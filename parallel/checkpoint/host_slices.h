@@ -1,5 +1,5 @@
-/* Slices that have been copied to the host's memory, where they outlive the state and the layout that they came from.
- */
+/* Copies of slices in host memory, which outlive the state and the layout that they came from. The async checkpointer
+ * writes from such a copy, and a change of layout is resharded through one. */
 #pragma once
 
 #include "parallel/checkpoint/shard_file.h"
@@ -7,11 +7,12 @@
 
 int64_t slices_bytes(SliceList slices);
 
-/* The same slices, with their names and room for their values in the pool. */
+/* Returns slices of the same shapes, whose names and values lie in the pool. */
 SliceList slices_alloc_on_host(Pool *pool, SliceList slices);
 
-/* Fills such a copy. */
+/* Fills such a copy from the device. */
 void slices_download(Backend *backend, SliceList slices, SliceList copy);
 
-/* Collective. Fills each rank's `targets` from the `sources` on all hosts, which together hold every element once. */
+/* Collective. Fills each rank's `targets` from all ranks' `sources`, which lie in host memory and together hold every
+ * element once. */
 void slices_reshard(const World *world, SliceList sources, Backend *backend, SliceList targets);

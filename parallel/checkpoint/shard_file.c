@@ -1,3 +1,4 @@
+/* Writes and reads shard files. HDF5 lays a new file out, and plain writes then fill in the values. */
 #include "parallel/checkpoint/shard_file.h"
 
 #include <errno.h>
@@ -6,16 +7,17 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/io/file.h"
 #include "core/math/finite.h"
 
 /* Values pass between the device and the file through a host buffer of about this size. */
 enum { STAGING_FLOATS = 256 * KIB };
 
-/* Rows, then columns. HDF5 is given only the first of each for a vector. */
+/* Each pair is rows, then columns. For a vector HDF5 reads only the first of each. */
 typedef struct {
     hsize_t first[2];
     hsize_t count[2];
-} Box;
+} Hyperslab;
 
 const char *shard_file_library(void)
 {
@@ -27,6 +29,7 @@ static void identifier_close(void *identifier)
     H5Idec_ref(*(hid_t *)identifier);
 }
 
+/* Has the pool close an HDF5 object, unless opening it failed. Returns the identifier. */
 static hid_t identifier_own(Pool *pool, hid_t identifier)
 {
     if (identifier >= 0) {
@@ -53,12 +56,12 @@ static int slice_dimensions(const Slice *slice)
     return slice->is_vector ? 1 : 2;
 }
 
-static bool box_read(hid_t dataset, const Slice *slice, Box box, float *host)
+static bool hyperslab_read(hid_t dataset, const Slice *slice, Hyperslab slab, float *host)
 {
     Pool pool = {0};
     hid_t file_space = identifier_own(&pool, H5Dget_space(dataset));
-    hid_t host_space = identifier_own(&pool, H5Screate_simple(slice_dimensions(slice), box.count, NULL));
-    bool ok = H5Sselect_hyperslab(file_space, H5S_SELECT_SET, box.first, NULL, box.count, NULL) >= 0 &&
+    hid_t host_space = identifier_own(&pool, H5Screate_simple(slice_dimensions(slice), slab.count, NULL));
+    bool ok = H5Sselect_hyperslab(file_space, H5S_SELECT_SET, slab.first, NULL, slab.count, NULL) >= 0 &&
               H5Dread(dataset, H5T_NATIVE_FLOAT, host_space, file_space, H5P_DEFAULT, host) >= 0;
     pool_free(&pool);
     return ok;
@@ -66,12 +69,16 @@ static bool box_read(hid_t dataset, const Slice *slice, Box box, float *host)
 
 void rows_upload(Backend *backend, Tensor rows, float *host)
 {
-    for (int64_t i = 0; rows.dtype == DTYPE_BF16 && i < tensor_numel(rows); i++)
-        memcpy((uint16_t *)host + i, &(uint16_t){bf16_from_float(host[i])}, sizeof(uint16_t));
+    if (rows.dtype == DTYPE_BF16) {
+        for (int64_t i = 0; i < tensor_numel(rows); i++) {
+            uint16_t bits = bf16_from_float(host[i]);
+            memcpy((uint16_t *)host + i, &bits, sizeof bits);
+        }
+    }
+    int64_t row_bytes = rows.columns * dtype_size(rows.dtype);
     int64_t step = tensor_is_contiguous(rows) ? rows.rows : 1;
     for (int64_t row = 0; row < rows.rows; row += step)
-        backend_upload(backend, tensor_slice_rows(rows, (Range){row, step}),
-                       (char *)host + row * rows.columns * dtype_size(rows.dtype));
+        backend_upload(backend, tensor_slice_rows(rows, (Range){row, step}), (char *)host + row * row_bytes);
     backend_synchronize(backend, STREAM_COMPUTE);
 }
 
@@ -80,8 +87,8 @@ static int64_t staged_rows(Tensor values)
     return min_i64(values.rows, max_i64(1, STAGING_FLOATS / max_i64(1, values.columns)));
 }
 
-/* Reads `values`, whose corner lies at `place` in the dataset. */
-static bool values_read(Backend *backend, hid_t dataset, const Slice *slice, Tensor values, Box place)
+/* Reads `values`, whose first element lies at `corner.first` in the dataset. */
+static bool values_read(Backend *backend, hid_t dataset, const Slice *slice, Tensor values, Hyperslab corner)
 {
     Pool pool = {0};
     int64_t step = staged_rows(values);
@@ -89,8 +96,9 @@ static bool values_read(Backend *backend, hid_t dataset, const Slice *slice, Ten
     bool ok = true;
     for (int64_t first = 0; ok && first < values.rows; first += step) {
         Range rows = range_chunk(values.rows, first, step);
-        Box box = {{place.first[0] + (hsize_t)first, place.first[1]}, {(hsize_t)rows.count, (hsize_t)values.columns}};
-        ok = box_read(dataset, slice, box, host);
+        Hyperslab slab = {.first = {corner.first[0] + (hsize_t)first, corner.first[1]},
+                          .count = {(hsize_t)rows.count, (hsize_t)values.columns}};
+        ok = hyperslab_read(dataset, slice, slab, host);
         if (ok)
             rows_upload(backend, tensor_slice_rows(values, rows), host);
     }
@@ -106,12 +114,12 @@ static bool attribute_write(Pool *pool, hid_t dataset, const char *name, const S
     return H5Awrite(attribute, H5T_NATIVE_INT64, values) >= 0;
 }
 
-/* The values get one run of bytes, which HDF5 leaves unwritten. */
+/* Reserves one contiguous range of the file for the values, which HDF5 leaves unwritten, and sets its `offset`. */
 static bool dataset_create(hid_t file, const Slice *slice, int64_t *offset)
 {
     Pool pool = {0};
-    Box box = {.count = {(hsize_t)slice->values.rows, (hsize_t)slice->values.columns}};
-    hid_t space = identifier_own(&pool, H5Screate_simple(slice_dimensions(slice), box.count, NULL));
+    Hyperslab slab = {.count = {(hsize_t)slice->values.rows, (hsize_t)slice->values.columns}};
+    hid_t space = identifier_own(&pool, H5Screate_simple(slice_dimensions(slice), slab.count, NULL));
     hid_t link = identifier_own(&pool, H5Pcreate(H5P_LINK_CREATE));
     hid_t creation = identifier_own(&pool, H5Pcreate(H5P_DATASET_CREATE));
     H5Pset_create_intermediate_group(link, 1);
@@ -126,7 +134,9 @@ static bool dataset_create(hid_t file, const Slice *slice, int64_t *offset)
     haddr_t address = ok ? H5Dget_offset(dataset) : HADDR_UNDEF;
     *offset = (int64_t)address;
     pool_free(&pool);
-    return dataset >= 0 && H5Dclose(dataset) >= 0 && ok && (address != HADDR_UNDEF || !tensor_numel(slice->values));
+    bool closed = dataset >= 0 && H5Dclose(dataset) >= 0;
+    bool has_storage = address != HADDR_UNDEF || !tensor_numel(slice->values);
+    return ok && closed && has_storage;
 }
 
 static bool write_fail(const char *path, Error *error)
@@ -144,37 +154,33 @@ bool shard_file_create(Pool *pool, const char *path, SliceList slices, ShardFile
     bool ok = created >= 0;
     for (int i = 0; ok && i < slices.count; i++)
         ok = dataset_create(created, &slices.items[i], &file->offsets[i]);
-    ok = (created >= 0 && H5Fclose(created) >= 0 && ok) || write_fail(path, error);
+    bool closed = created >= 0 && H5Fclose(created) >= 0;
+    ok = (ok && closed) || write_fail(path, error);
     pool_free(&handles);
     return ok;
 }
 
-/* What a file's values are written from and to. */
+/* The arguments of shard_file_write_values, with the open file. */
 typedef struct {
     const ShardFile *file;
     int descriptor;
     Backend *backend;
     SliceList slices;
     Error *error;
-} Writer;
+} ValueWriter;
 
-/* The file's floats are little-endian, as on our hosts. */
-static bool floats_write(const Writer *writer, const Slice *slice, const float *values, int64_t count, int64_t offset)
+/* The file's floats are little-endian, as on every host that MINX supports. */
+static bool floats_write(const ValueWriter *writer, const Slice *slice, const float *values, int64_t count,
+                         int64_t offset)
 {
     if (!floats_are_finite(values, count))
         return FAIL_RUN(writer->error, "%s holds values that are not finite; the learning rate may be too high",
                         slice->name);
-    int64_t size = count * (int64_t)sizeof *values;
-    for (int64_t done = 0; done < size;) {
-        ssize_t written = pwrite(writer->descriptor, (const char *)values + done, (size_t)(size - done), offset + done);
-        if (written < 0 && errno != EINTR)
-            return write_fail(writer->file->path, writer->error);
-        done += max_i64(0, written);
-    }
-    return true;
+    return descriptor_write_at(writer->descriptor, values, count * (int64_t)sizeof *values, offset) ||
+           write_fail(writer->file->path, writer->error);
 }
 
-static bool rows_fetch(const Writer *writer, const Slice *slice, Range rows, float *host)
+static bool rows_fetch(const ValueWriter *writer, const Slice *slice, Range rows, float *host)
 {
     if (writer->slices.produce)
         return writer->slices.produce(writer->slices.context, slice, rows, host, writer->error);
@@ -183,7 +189,7 @@ static bool rows_fetch(const Writer *writer, const Slice *slice, Range rows, flo
     return true;
 }
 
-static bool slice_write(const Writer *writer, const Slice *slice, int64_t offset)
+static bool slice_write(const ValueWriter *writer, const Slice *slice, int64_t offset)
 {
     Tensor values = slice->values;
     if (!writer->backend && !writer->slices.produce)
@@ -204,19 +210,20 @@ static bool slice_write(const Writer *writer, const Slice *slice, int64_t offset
 
 bool shard_file_write_values(const ShardFile *file, Backend *backend, SliceList slices, Error *error)
 {
-    Writer writer = {.file = file,
-                     .descriptor = open(file->path, O_WRONLY | O_CLOEXEC),
-                     .backend = backend,
-                     .slices = slices,
-                     .error = error};
+    ValueWriter writer = {.file = file,
+                          .descriptor = open(file->path, O_WRONLY | O_CLOEXEC),
+                          .backend = backend,
+                          .slices = slices,
+                          .error = error};
     if (writer.descriptor < 0)
         return write_fail(file->path, error);
     bool ok = true;
     for (int i = 0; ok && i < slices.count; i++)
         ok = slice_write(&writer, &slices.items[i], file->offsets[i]);
-    /* A network's file system may report a full disk only now. */
+    /* A network file system may report a full disk only on syncing or closing. */
     ok = ok && (fsync(writer.descriptor) == 0 || errno == EINVAL || write_fail(file->path, error));
-    return close(writer.descriptor) == 0 ? ok : ok && write_fail(file->path, error);
+    bool closed = close(writer.descriptor) == 0;
+    return ok && (closed || write_fail(file->path, error));
 }
 
 static bool attribute_read(Pool *pool, hid_t dataset, const char *name, const Slice *slice, int64_t values[2])
@@ -227,8 +234,8 @@ static bool attribute_read(Pool *pool, hid_t dataset, const char *name, const Sl
            H5Aread(attribute, H5T_NATIVE_INT64, values) >= 0;
 }
 
-/* The rows and columns of the whole tensor that a dataset holds. */
-static bool dataset_place(Pool *pool, hid_t dataset, const Slice *slice, Range place[2], Error *error)
+/* Sets `extent` to the rows and the columns of the global tensor that a dataset holds. */
+static bool dataset_extent(Pool *pool, hid_t dataset, const Slice *slice, Range extent[2], Error *error)
 {
     int64_t offset[2] = {0, 0};
     int64_t shape[2] = {1, 1};
@@ -244,13 +251,13 @@ static bool dataset_place(Pool *pool, hid_t dataset, const Slice *slice, Range p
     for (int i = 0; i < 2; i++) {
         if (offset[i] < 0 || offset[i] > shape[i] || count[i] > (hsize_t)(shape[i] - offset[i]))
             return FAIL_INPUT(error, "reaches outside its own shape");
-        place[i] = (Range){offset[i], (int64_t)count[i]};
+        extent[i] = (Range){offset[i], (int64_t)count[i]};
     }
     return true;
 }
 
-static herr_t link_refuse(const char *parent_file, const char *parent_group, const char *file, const char *object,
-                          unsigned *flags, hid_t access, void *context)
+static herr_t external_link_refuse(const char *parent_file, const char *parent_group, const char *file,
+                                   const char *object, unsigned *flags, hid_t access, void *context)
 {
     return -1;
 }
@@ -265,25 +272,24 @@ static bool dataset_is_inside(Pool *pool, hid_t dataset)
 static bool slice_read(Pool *pool, Backend *backend, hid_t file, const Slice *slice, int64_t *filled, Error *error)
 {
     hid_t access = identifier_own(pool, H5Pcreate(H5P_DATASET_ACCESS));
-    H5Pset_elink_cb(access, link_refuse, NULL);
+    H5Pset_elink_cb(access, external_link_refuse, NULL);
     if (H5Lexists(file, slice->name, access) <= 0)
         return true;
     hid_t dataset = identifier_own(pool, H5Dopen2(file, slice->name, access));
     if (!dataset_is_inside(pool, dataset))
         return FAIL_INPUT(error, "does not lie in that file");
-    Range held[2];
-    if (!dataset_place(pool, dataset, slice, held, error))
+    Range stored[2];
+    if (!dataset_extent(pool, dataset, slice, stored, error))
         return false;
-    Range rows = range_intersect(held[0], (Range){slice->first_row, slice->values.rows});
-    Range columns = range_intersect(held[1], (Range){slice->first_column, slice->values.columns});
+    Range rows = range_intersect(stored[0], slice_rows(slice));
+    Range columns = range_intersect(stored[1], slice_columns(slice));
     if (!rows.count || !columns.count)
         return true;
 
-    Tensor values = tensor_slice_rows(slice->values, (Range){rows.first - slice->first_row, rows.count});
-    values = tensor_slice_columns(values, (Range){columns.first - slice->first_column, columns.count});
-    Box place = {.first = {(hsize_t)(rows.first - held[0].first), (hsize_t)(columns.first - held[1].first)}};
+    Tensor values = slice_view(slice, rows, columns);
+    Hyperslab corner = {.first = {(hsize_t)(rows.first - stored[0].first), (hsize_t)(columns.first - stored[1].first)}};
     *filled += tensor_numel(values);
-    return values_read(backend, dataset, slice, values, place) || FAIL_INPUT(error, "cannot be read");
+    return values_read(backend, dataset, slice, values, corner) || FAIL_INPUT(error, "cannot be read");
 }
 
 bool shard_file_read(Backend *backend, const char *path, SliceList slices, int64_t *filled, Error *error)

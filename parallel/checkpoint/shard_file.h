@@ -1,41 +1,61 @@
-/* One rank's HDF5 file: rectangles of globally named tensors, each with its offset and the whole tensor's shape. */
+/* One rank's file of a distributed checkpoint. It is an HDF5 file of slices, each with its offset in the global tensor
+ * and that tensor's shape, so that another layout can pick out the parts that it needs. */
 #pragma once
 
 #include "core/memory/pool.h"
 #include "kernels/backend.h"
 
+/* A rectangle of a named global tensor, like Megatron's ShardedTensor. */
 typedef struct {
     const char *name; /* such as "weights/model.norm.weight" */
-    Tensor values;    /* dense floats, or to be read into, bf16 too */
+    Tensor values;    /* contiguous f32; a slice that is read into may be bf16 too */
     int64_t first_row, first_column;
     int64_t global_rows, global_columns;
-    bool is_vector; /* one column here, one dimension in the file */
+    bool is_vector; /* it has one column here, and one dimension in the file */
 } Slice;
 
 typedef struct {
     Slice *items;
     int count;
-    /* If set, slices that are written hold no values, and this gives them a few rows at a time. */
+    /* If this is set, slices that are written hold no values, and it produces them a few rows at a time. */
     bool (*produce)(void *context, const Slice *slice, Range rows, float *values, Error *error);
     void *context;
 } SliceList;
 
-/* Dense floats on the host go into rows on the device. If those are of bf16, the floats are narrowed in place. */
+/* These return the rows and the columns of the global tensor that a slice covers. */
+static inline Range slice_rows(const Slice *slice)
+{
+    return (Range){slice->first_row, slice->values.rows};
+}
+
+static inline Range slice_columns(const Slice *slice)
+{
+    return (Range){slice->first_column, slice->values.columns};
+}
+
+/* Returns the slice's values at these rows and columns of the global tensor. */
+static inline Tensor slice_view(const Slice *slice, Range rows, Range columns)
+{
+    Tensor values = tensor_slice_rows(slice->values, (Range){rows.first - slice->first_row, rows.count});
+    return tensor_slice_columns(values, (Range){columns.first - slice->first_column, columns.count});
+}
+
+/* Copies contiguous floats from the host into rows on the device. For bf16 rows it downcasts `host` in place first. */
 void rows_upload(Backend *backend, Tensor rows, float *host);
 
-/* The HDF5 that MINX was built with. */
+/* Returns the version of the HDF5 that MINX was built with. */
 const char *shard_file_library(void);
 
-/* A file that has its structure and awaits its values. */
+/* A file that has its HDF5 structure, and awaits its values. */
 typedef struct {
     const char *path;
-    int64_t *offsets; /* of each slice's first byte */
+    int64_t *offsets; /* where each slice's values begin in the file */
 } ShardFile;
 
 MUST_CHECK bool shard_file_create(Pool *pool, const char *path, SliceList slices, ShardFile *file, Error *error);
 
 /* Writes the values of those slices, from `backend`'s memory or with NULL the host's, and syncs them. It calls no HDF5,
- * which allows one thread at a time at best, so a slow disk holds up nobody who is reading tokens. */
+ * which allows one thread at a time at best, so a slow disk does not hold up the data loader. */
 MUST_CHECK bool shard_file_write_values(const ShardFile *file, Backend *backend, SliceList slices, Error *error);
 
 /* Fills whatever part of each slice the file holds, and adds the number of elements to filled[slice]. */

@@ -1,5 +1,5 @@
-/* A checkpoint on its way to disk. The calls come in the order given here. Those that are not collective touch neither
- * MPI nor HDF5, so another thread may make them while training goes on. */
+/* Saves a checkpoint in four phases, which come in the order given here. The two slow ones are not collective and call
+ * neither MPI nor HDF5, so an async checkpointer can run them on another thread while training goes on. */
 #pragma once
 
 #include "parallel/checkpoint/checkpoint.h"
@@ -11,27 +11,28 @@ typedef struct {
 
 typedef struct {
     const World *world;
-    const char *folder, *partial_folder;
-    bool created_folder; /* this rank made the unfinished one */
+    const char *folder;         /* the checkpoint's final name */
+    const char *partial_folder; /* its name until it is committed */
+    bool created_folder;        /* this rank created the partial folder */
     ShardFile file;
     ShardFileSummary *own_summary;
-    const ShardFileSummary *summaries;
+    const ShardFileSummary *summaries; /* [world size] */
 } CheckpointWriter;
 
-/* Collective. Makes the unfinished folder, and in it each rank's file without its values. */
+/* Collective. Creates the partial folder, and in it each rank's shard file without its values. */
 MUST_CHECK bool checkpoint_writer_begin(Pool *pool, const World *world, SliceList slices, const char *folder,
-                                        CheckpointWriter *draft, Error *error);
+                                        CheckpointWriter *writer, Error *error);
 
 /* Writes and hashes this rank's values, from `backend`'s memory or with NULL the host's. */
-MUST_CHECK bool checkpoint_writer_write(const CheckpointWriter *draft, Backend *backend, SliceList slices,
+MUST_CHECK bool checkpoint_writer_write(const CheckpointWriter *writer, Backend *backend, SliceList slices,
                                         Error *error);
 
-/* Collective, once every rank has filled its file. */
-void checkpoint_writer_gather(Pool *pool, CheckpointWriter *draft);
+/* Collective. All-gathers the files' digests, once every rank has written. */
+void checkpoint_writer_gather(Pool *pool, CheckpointWriter *writer);
 
-/* On rank 0. Writes the assets, then the manifest, and gives the folder its name. */
-MUST_CHECK bool checkpoint_writer_commit(const CheckpointWriter *draft, CheckpointAssets assets, json_t *description,
+/* Only rank 0 calls this. It writes the assets, then the manifest, and gives the folder its final name. */
+MUST_CHECK bool checkpoint_writer_commit(const CheckpointWriter *writer, CheckpointAssets assets, json_t *description,
                                          Error *error);
 
-/* After a failure that all ranks have agreed on, removes what was written. */
-void checkpoint_writer_abort(const CheckpointWriter *draft, Error *error);
+/* Removes what was written, after a failure that all ranks know of. `error` is that failure, and may be added to. */
+void checkpoint_writer_abort(const CheckpointWriter *writer, Error *error);

@@ -1,3 +1,4 @@
+/* Collects the messages of an exchange, and turns them into MPI_Isend and MPI_Irecv calls. */
 #include "parallel/transport/exchange.h"
 
 #include <stdlib.h>
@@ -6,59 +7,65 @@
 
 enum { MAX_MESSAGE_BYTES = 1 << 30 }; /* MPI counts in int */
 
-static void *array_extend(void *items, int64_t count, int64_t *capacity, size_t size)
+/* Returns the array with capacity for one more item. */
+static void *array_grow(void *items, int64_t count, int64_t *capacity, size_t item_size)
 {
     if (count < *capacity)
         return items;
     *capacity = max_i64(8, 2 * *capacity);
-    items = reallocarray(items, (size_t)*capacity, size);
+    items = reallocarray(items, (size_t)*capacity, item_size);
     ASSERT(items);
     return items;
 }
 
-static void exchange_add(Exchange *exchange, int rank, bool outgoing, char *data, int64_t bytes)
+static void messages_add(Exchange *exchange, int rank, bool is_send, char *data, int64_t bytes)
 {
-    for (int64_t offset = 0; exchange && offset < bytes; offset += MAX_MESSAGE_BYTES) {
-        int piece = (int)min_i64(MAX_MESSAGE_BYTES, bytes - offset);
+    if (!exchange)
+        return;
+    for (int64_t offset = 0; offset < bytes; offset += MAX_MESSAGE_BYTES) {
         exchange->messages =
-            array_extend(exchange->messages, exchange->count, &exchange->capacity, sizeof(ExchangeMessage));
-        exchange->messages[exchange->count++] = (ExchangeMessage){.rank = exchange->members[rank],
-                                                                  .outgoing = outgoing,
-                                                                  .data = data + offset,
-                                                                  .bytes = piece,
-                                                                  .host = data + offset,
-                                                                  .request = MPI_REQUEST_NULL};
-        exchange->bytes += piece;
+            array_grow(exchange->messages, exchange->count, &exchange->capacity, sizeof(ExchangeMessage));
+        exchange->messages[exchange->count++] = (ExchangeMessage){
+            .rank = exchange->members[rank],
+            .is_send = is_send,
+            .data = data + offset,
+            .bytes = (int)min_i64(MAX_MESSAGE_BYTES, bytes - offset),
+            .host = data + offset,
+            .request = MPI_REQUEST_NULL,
+        };
     }
+    exchange->bytes += bytes;
 }
 
 void exchange_send(Exchange *exchange, int rank, const void *data, int64_t bytes)
 {
-    exchange_add(exchange, rank, true, (char *)data, bytes);
+    messages_add(exchange, rank, true, (char *)data, bytes);
 }
 
 void exchange_receive(Exchange *exchange, int rank, void *data, int64_t bytes)
 {
-    exchange_add(exchange, rank, false, data, bytes);
+    messages_add(exchange, rank, false, data, bytes);
 }
 
-void exchange_add_transfer(Exchange *exchange, Communicator *link, Transfer transfer)
+void exchange_add_transfer(Exchange *exchange, Communicator *communicator, Transfer transfer)
 {
     if (!exchange || !tensor_numel(transfer.values))
         return;
-    exchange->communicator = link;
+    exchange->communicator = communicator;
     exchange->transfers =
-        array_extend(exchange->transfers, exchange->transfer_count, &exchange->transfer_capacity, sizeof(Transfer));
+        array_grow(exchange->transfers, exchange->transfer_count, &exchange->transfer_capacity, sizeof(Transfer));
     exchange->transfers[exchange->transfer_count++] = transfer;
 }
 
-static bool exchange_is_staged(const Exchange *exchange)
+static bool needs_staging(const Exchange *exchange)
 {
     return exchange->count && exchange->backend && !exchange->backend->host_memory;
 }
 
-static void exchange_stage(Exchange *exchange)
+/* Gives every message its place in the staging buffer, and copies the sends there. */
+static void staging_download(Exchange *exchange)
 {
+    Backend *backend = exchange->backend;
     if (exchange->bytes > exchange->staging_capacity) {
         free(exchange->staging);
         exchange->staging = malloc((size_t)exchange->bytes);
@@ -66,32 +73,36 @@ static void exchange_stage(Exchange *exchange)
         ASSERT(exchange->staging);
     }
     char *host = exchange->staging;
-    for (ExchangeMessage *message = exchange->messages; message < exchange->messages + exchange->count; message++) {
+    for (int64_t i = 0; i < exchange->count; i++) {
+        ExchangeMessage *message = &exchange->messages[i];
         message->host = host;
         host += message->bytes;
-        if (message->outgoing)
-            exchange->backend->download(exchange->backend, STREAM_TRANSFER, message->host, message->data,
-                                        message->bytes);
+        if (message->is_send)
+            backend->download(backend, STREAM_TRANSFER, message->host, message->data, message->bytes);
     }
-    backend_synchronize(exchange->backend, STREAM_TRANSFER);
+    backend_synchronize(backend, STREAM_TRANSFER);
 }
 
-static void exchange_unstage(const Exchange *exchange)
+static void staging_upload(const Exchange *exchange)
 {
-    for (const ExchangeMessage *message = exchange->messages; message < exchange->messages + exchange->count; message++)
-        if (!message->outgoing)
-            exchange->backend->upload(exchange->backend, STREAM_TRANSFER, message->data, message->host, message->bytes);
-    backend_synchronize(exchange->backend, STREAM_TRANSFER);
+    Backend *backend = exchange->backend;
+    for (int64_t i = 0; i < exchange->count; i++) {
+        const ExchangeMessage *message = &exchange->messages[i];
+        if (!message->is_send)
+            backend->upload(backend, STREAM_TRANSFER, message->data, message->host, message->bytes);
+    }
+    backend_synchronize(backend, STREAM_TRANSFER);
 }
 
 void exchange_post(Exchange *exchange)
 {
-    if (exchange_is_staged(exchange))
-        exchange_stage(exchange);
+    if (needs_staging(exchange))
+        staging_download(exchange);
     exchange->posted_at = clock_seconds();
     int tag = (int)exchange->channel;
-    for (ExchangeMessage *message = exchange->messages; message < exchange->messages + exchange->count; message++) {
-        if (message->outgoing)
+    for (int64_t i = 0; i < exchange->count; i++) {
+        ExchangeMessage *message = &exchange->messages[i];
+        if (message->is_send)
             MPI_Isend(message->host, message->bytes, MPI_BYTE, message->rank, tag, MPI_COMM_WORLD, &message->request);
         else
             MPI_Irecv(message->host, message->bytes, MPI_BYTE, message->rank, tag, MPI_COMM_WORLD, &message->request);
@@ -101,13 +112,13 @@ void exchange_post(Exchange *exchange)
 bool exchange_test(Exchange *exchange)
 {
     for (; exchange->finished < exchange->count; exchange->finished++) {
-        int finished = 0;
-        MPI_Test(&exchange->messages[exchange->finished].request, &finished, MPI_STATUS_IGNORE);
-        if (!finished)
+        int is_done = 0;
+        MPI_Test(&exchange->messages[exchange->finished].request, &is_done, MPI_STATUS_IGNORE);
+        if (!is_done)
             return false;
     }
-    if (exchange_is_staged(exchange))
-        exchange_unstage(exchange);
+    if (needs_staging(exchange))
+        staging_upload(exchange);
     return true;
 }
 

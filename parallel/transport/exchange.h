@@ -1,4 +1,4 @@
-/* One group of messages, as the transport's thread sees it. Other code needs only transport.h. */
+/* The inside of an exchange, as the progress thread sees it. Code outside this folder needs only transport.h. */
 #pragma once
 
 #include <mpi.h>
@@ -6,11 +6,11 @@
 #include "parallel/transport/transport.h"
 
 typedef struct {
-    int rank;
-    bool outgoing;
+    int rank; /* the peer, in MPI_COMM_WORLD */
+    bool is_send;
     char *data;
     int bytes;
-    char *host; /* the data itself, or its place in the staging buffer */
+    char *host; /* what MPI is given: the data itself, or its copy in the staging buffer */
     MPI_Request request;
 } ExchangeMessage;
 
@@ -18,29 +18,33 @@ typedef struct {
 struct Exchange {
     Transport *transport;
     const int *members; /* the transport's */
-    Exchange *next;
-    int64_t serial; /* goes up when it is done */
+    Exchange *next;     /* in whichever of the transport's lists it is in */
+    int64_t serial;     /* goes up each time that it is done */
     Channel channel;
-    Backend *backend;
-    Event ready;
+    Backend *backend; /* NULL for host memory */
+    Event ready;      /* the compute stream has produced what is to be sent */
+    double posted_at;
+
+    /* Through MPI. */
     ExchangeMessage *messages;
-    int64_t count, capacity, finished;
-    char *staging;
+    int64_t count, capacity;
+    int64_t finished; /* the messages before this index are done */
+    char *staging;    /* host memory through which a GPU's data passes */
     int64_t bytes, staging_capacity;
 
+    /* Through NCCL. */
     Communicator *communicator;
     Transfer *transfers;
     int64_t transfer_count, transfer_capacity;
-    bool is_watch; /* it has nothing to move, and ends once it is `launched` */
-    bool launched; /* on the link, which has given `done` */
+    bool is_watch; /* it moves nothing, and is done once it is `launched` */
+    bool launched; /* NCCL has returned, and `done` is set */
     Event done;
-    double posted_at;
 };
 
-/* Hands the messages to MPI, by way of the host's memory if they lie in a device's. */
+/* Hands the messages to MPI, by way of host memory if they lie in a device's. */
 void exchange_post(Exchange *exchange);
 
-/* Whether all have gone and come. If so, what came is in its place. */
+/* Returns whether all messages are done. If so, the received data is in its place. */
 bool exchange_test(Exchange *exchange);
 
 void exchange_free(Exchange *exchange);

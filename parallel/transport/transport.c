@@ -1,3 +1,5 @@
+/* The progress thread, and the queue through which the rank's own thread hands it exchanges. The thread posts each
+ * exchange, polls it until it is done, and runs the watchdog while it waits. */
 #include "parallel/transport/transport.h"
 
 #include <math.h>
@@ -16,66 +18,88 @@
 #define QUOTE(text) #text
 #define TEXT_OF(macro) QUOTE(macro)
 
-static const char *const topics[] = {"a result",         "partial sums",        "attention heads",
-                                     "weights",          "gradients",           "activations",
-                                     "shared gradients", "the gradient's norm", "NCCL's handshakes"};
+/* What error messages say that a channel carries. */
+static const char *const channel_contents[] = {
+    [CHANNEL_HOST] = "a result",
+    [CHANNEL_TENSOR] = "partial sums",
+    [CHANNEL_CONTEXT] = "attention heads",
+    [CHANNEL_WEIGHTS] = "weights",
+    [CHANNEL_GRADIENTS] = "gradients",
+    [CHANNEL_PIPELINE] = "activations",
+    [CHANNEL_TIED_WEIGHTS] = "shared gradients",
+    [CHANNEL_TOTALS] = "the gradient's norm",
+    [CHANNEL_NCCL_SETUP] = "NCCL's handshakes",
+};
 
 struct Transport {
     pthread_t thread;
-    int rank, size;
-    void (*_Atomic farewell)(void);
-    int *members; /* the job's rank for each of those that callers count */
+    int rank, size; /* in MPI_COMM_WORLD */
+    void (*_Atomic abort_hook)(void);
+    int *members; /* the MPI rank of each rank as callers number them */
 
     pthread_mutex_t mutex; /* guards everything below */
-    pthread_cond_t work;
-    pthread_cond_t done;
+    pthread_cond_t work;   /* wakes the progress thread */
+    pthread_cond_t done;   /* wakes the rank's own thread */
     const char *program;
-    double deadline;
-    bool crowded;
-    Exchange *queued, **queue_end, *spare;
-    int64_t unfinished, unfinished_watched;
-    const Exchange *awaited;
-    double awaited_since, deferring_until, polled_at;
+    double timeout;
+    bool oversubscribed;
     bool closing;
+
+    Exchange *queued, **queue_end; /* started, and not yet posted */
+    Exchange *free_list;
+    int64_t unfinished, unfinished_nccl;
+    const Exchange *awaited; /* the one that the rank's own thread is blocked on */
+    double awaited_since;
+    double deferring_until; /* until then, another rank is expected to report a stall */
+    double polled_at;
 };
 
-/* Whether it is some library that moves the data, and the thread has only to watch. */
-static bool exchange_is_watched(const Exchange *exchange)
+/* Returns whether NCCL moves the data, so that the progress thread has only to watch. */
+static bool exchange_is_nccl(const Exchange *exchange)
 {
     return exchange->communicator || exchange->is_watch;
 }
 
-/* A link that has failed may never let its stream go on, so it is aborted first. That can hang too. */
+/* A failed communicator may never release its stream, so it is aborted first. That can hang too, hence the alarm. */
 static void job_abort(const Exchange *exchange)
 {
     enum { ABORT_SECONDS = 10 };
     alarm(ABORT_SECONDS);
-    if (exchange->transport->farewell)
-        exchange->transport->farewell();
+    if (exchange->transport->abort_hook)
+        exchange->transport->abort_hook();
     if (exchange->communicator)
         exchange->communicator->abort(exchange->communicator);
     MPI_Abort(MPI_COMM_WORLD, ERROR_FAILED);
 }
 
-static bool link_test(const Exchange *exchange, bool launched)
+/* `launched` is the exchange's own flag, read under the mutex. */
+static bool exchange_poll(Exchange *exchange, bool launched)
 {
+    if (exchange->is_watch)
+        return launched;
+    if (!exchange->communicator)
+        return exchange_test(exchange);
     if (launched && exchange->backend->event_reached(exchange->backend, exchange->done))
         return true;
-    const char *fault = exchange->communicator->async_error(exchange->communicator);
-    if (fault) {
+    const char *failure = exchange->communicator->async_error(exchange->communicator);
+    if (failure) {
         fprintf(stderr, "%s: rank %d cannot exchange %s: %s\n", exchange->transport->program, exchange->transport->rank,
-                topics[exchange->channel], fault);
+                channel_contents[exchange->channel], failure);
         job_abort(exchange);
     }
     return false;
 }
 
-/* The functions that take the transport are called with its mutex held, and let go of it around slow calls. */
+/* From here to progress_thread_run, functions are called with the mutex held, and release it around slow calls.
+ * `posted` is the progress thread's own list of the exchanges in progress. */
 
-static bool queue_post(Transport *transport, Exchange **posted)
+/* Posts the first queued exchange if its data is ready, and returns whether it did. */
+static bool queue_post_next(Transport *transport, Exchange **posted)
 {
     Exchange *exchange = transport->queued;
-    if (!exchange || (exchange->backend && !exchange->backend->event_reached(exchange->backend, exchange->ready)))
+    if (!exchange)
+        return false;
+    if (exchange->backend && !exchange->backend->event_reached(exchange->backend, exchange->ready))
         return false;
     transport->queued = exchange->next;
     if (!transport->queued)
@@ -88,74 +112,85 @@ static bool queue_post(Transport *transport, Exchange **posted)
     return true;
 }
 
-static bool posted_retire(Transport *transport, Exchange **posted)
+static void exchange_recycle(Transport *transport, Exchange *exchange)
 {
-    bool any = false;
-    for (Exchange **link = posted; *link;) {
-        Exchange *exchange = *link;
-        bool launched = exchange->launched;
-        pthread_mutex_unlock(&transport->mutex);
-        bool finished = exchange->is_watch       ? launched
-                        : exchange->communicator ? link_test(exchange, launched)
-                                                 : exchange_test(exchange);
-        pthread_mutex_lock(&transport->mutex);
-        if (!finished) {
-            link = &exchange->next;
-            continue;
-        }
-        *link = exchange->next;
-        exchange->next = transport->spare;
-        transport->spare = exchange;
-        exchange->serial++;
-        any = true;
-        transport->unfinished--;
-        transport->unfinished_watched -= exchange_is_watched(exchange);
-        if (transport->awaited == exchange || !transport->unfinished)
-            pthread_cond_signal(&transport->done);
-        if (transport->awaited == exchange)
-            transport->awaited = NULL;
-    }
-    return any;
+    exchange->next = transport->free_list;
+    transport->free_list = exchange;
 }
 
-static void stall_report(const Transport *transport, const Exchange *exchange, WatchdogReport call)
+static void exchange_retire(Transport *transport, Exchange *exchange)
+{
+    exchange_recycle(transport, exchange);
+    exchange->serial++;
+    transport->unfinished--;
+    if (exchange_is_nccl(exchange))
+        transport->unfinished_nccl--;
+    if (transport->awaited == exchange || !transport->unfinished)
+        pthread_cond_signal(&transport->done);
+    if (transport->awaited == exchange)
+        transport->awaited = NULL;
+}
+
+/* Retires the posted exchanges that are done, and returns whether there were any. */
+static bool posted_poll(Transport *transport, Exchange **posted)
+{
+    bool any_done = false;
+    Exchange **cursor = posted;
+    while (*cursor) {
+        Exchange *exchange = *cursor;
+        bool launched = exchange->launched;
+        pthread_mutex_unlock(&transport->mutex);
+        bool is_done = exchange_poll(exchange, launched);
+        pthread_mutex_lock(&transport->mutex);
+        if (is_done) {
+            *cursor = exchange->next;
+            exchange_retire(transport, exchange);
+            any_done = true;
+        } else {
+            cursor = &exchange->next;
+        }
+    }
+    return any_done;
+}
+
+static void watchdog_abort(const Transport *transport, const Exchange *exchange, WatchdogReport report)
 {
     char cause[64] = "every rank is waiting, so the network may have failed";
-    if (call.silent_count == 1)
-        snprintf(cause, sizeof cause, "rank %d seems to have stalled", call.first_silent);
-    else if (call.silent_count > 1)
-        snprintf(cause, sizeof cause, "rank %d and %d more seem to have stalled", call.first_silent,
-                 call.silent_count - 1);
+    if (report.silent_count == 1)
+        snprintf(cause, sizeof cause, "rank %d seems to have stalled", report.first_silent);
+    else if (report.silent_count > 1)
+        snprintf(cause, sizeof cause, "rank %d and %d more seem to have stalled", report.first_silent,
+                 report.silent_count - 1);
     char peer[32] = "";
-    if (!exchange_is_watched(exchange))
+    if (!exchange_is_nccl(exchange))
         snprintf(peer, sizeof peer, " with rank %d", exchange->messages[exchange->finished].rank);
     fprintf(stderr, "%s: %s: rank %d waited %g s to exchange %s%s; if the job is only slow, raise --timeout\n",
-            transport->program, cause, transport->rank, transport->deadline, topics[exchange->channel], peer);
+            transport->program, cause, transport->rank, transport->timeout, channel_contents[exchange->channel], peer);
     job_abort(exchange);
 }
 
 /* Once another rank is looking into a stall, this one gives it time to report and end the job. */
-static void stall_check(Transport *transport, const Exchange *exchange, double waited)
+static void watchdog_check(Transport *transport, const Exchange *exchange, double waited)
 {
     enum { GRACE_SECONDS = 20 };
-    bool deferring = watchdog_answer_pings() < transport->size;
-    if (!deferring && waited > transport->deadline && clock_seconds() > transport->deferring_until) {
-        WatchdogReport call = watchdog_ping_all(transport->rank, transport->size);
-        if (!call.lower_rank_reports)
-            stall_report(transport, exchange, call);
-        deferring = true;
+    bool another_rank_reports = watchdog_answer_pings() < transport->size;
+    if (!another_rank_reports && waited > transport->timeout && clock_seconds() > transport->deferring_until) {
+        WatchdogReport report = watchdog_ping_all(transport->rank, transport->size);
+        if (!report.lower_rank_reports)
+            watchdog_abort(transport, exchange, report);
+        another_rank_reports = true;
     }
-    if (deferring)
+    if (another_rank_reports)
         transport->deferring_until = clock_seconds() + GRACE_SECONDS;
 }
 
-/* What the rank has been waiting for longest, or NULL. The host does not wait for a link, but its device does. */
+/* Returns what the rank has been waiting for longest, or NULL. The host does not wait for NCCL, but the GPU does. */
 static const Exchange *oldest_wait(const Transport *transport, const Exchange *posted, double *since)
 {
     const Exchange *oldest = transport->awaited;
     *since = transport->awaited_since;
     for (; posted; posted = posted->next) {
-        if (exchange_is_watched(posted) && (!oldest || posted->posted_at < *since)) {
+        if (exchange_is_nccl(posted) && (!oldest || posted->posted_at < *since)) {
             oldest = posted;
             *since = posted->posted_at;
         }
@@ -163,56 +198,56 @@ static const Exchange *oldest_wait(const Transport *transport, const Exchange *p
     return oldest;
 }
 
-/* Time in which this thread did not run, as in a suspended job, is not time spent waiting for another rank. */
-static void absence_discount(Transport *transport, Exchange *posted)
+/* Time in which this thread did not run, as in a suspended job, does not count towards the timeout. */
+static void suspension_discount(Transport *transport, Exchange *posted)
 {
-    const double longest_gap = 0.1;
+    const double longest_normal_gap = 0.1;
     double now = clock_seconds();
-    double absence = now - transport->polled_at - longest_gap;
+    double suspended = now - transport->polled_at - longest_normal_gap;
     transport->polled_at = now;
-    if (absence <= 0.0)
+    if (suspended <= 0.0)
         return;
-    transport->awaited_since = fmin(now, transport->awaited_since + absence);
-    if (transport->deferring_until > now - absence)
-        transport->deferring_until += absence;
+    transport->awaited_since = fmin(now, transport->awaited_since + suspended);
+    if (transport->deferring_until > now - suspended)
+        transport->deferring_until += suspended;
     for (; posted; posted = posted->next)
-        posted->posted_at = fmin(now, posted->posted_at + absence);
+        posted->posted_at = fmin(now, posted->posted_at + suspended);
 }
 
-/* In a crowd, every wake-up takes a core from a rank that has work, so pauses grow with the wait. */
-static double pause_seconds(const Transport *transport, double quiet_seconds)
+/* With oversubscribed cores every wake-up takes a core from a rank that has work, so the sleeps grow with the wait. */
+static double sleep_seconds(const Transport *transport, double idle_seconds)
 {
     const double shortest = 1e-4, usual = 5e-4, longest = 5e-3;
-    bool only_watching = transport->unfinished == transport->unfinished_watched;
-    if (only_watching || quiet_seconds >= 1.0)
+    bool only_watching = transport->unfinished == transport->unfinished_nccl;
+    if (only_watching || idle_seconds >= 1.0)
         return longest;
-    if (quiet_seconds < 1e-3)
+    if (idle_seconds < 1e-3)
         return shortest;
-    return transport->crowded ? fmin(fmax(quiet_seconds / 8.0, usual), longest) : usual;
+    return transport->oversubscribed ? fmin(fmax(idle_seconds / 8.0, usual), longest) : usual;
 }
 
-/* Polls hard while the rank is blocked on a fresh wait. Otherwise the core is better spent on compute. */
-static void transport_pause(Transport *transport, Exchange *posted, double quiet_seconds)
+/* The thread spins while the rank is blocked on a fresh wait. Otherwise the core is better spent on compute. */
+static void progress_thread_idle(Transport *transport, Exchange *posted, double idle_seconds)
 {
-    double spin_seconds = transport->crowded ? 3e-4 : 0.02;
+    double spin_seconds = transport->oversubscribed ? 3e-4 : 0.02;
     if (transport->awaited && clock_seconds() - transport->awaited_since < spin_seconds) {
         pthread_mutex_unlock(&transport->mutex);
         sched_yield();
         pthread_mutex_lock(&transport->mutex);
         return;
     }
+    suspension_discount(transport, posted);
     double since = 0.0;
-    absence_discount(transport, posted);
     const Exchange *oldest = oldest_wait(transport, posted, &since);
     if (oldest)
-        stall_check(transport, oldest, transport->polled_at - since);
+        watchdog_check(transport, oldest, transport->polled_at - since);
 
-    double wake = clock_seconds() + pause_seconds(transport, quiet_seconds);
-    struct timespec until = {(time_t)wake, (long)((wake - (double)(time_t)wake) * 1e9)};
+    double wake = clock_seconds() + sleep_seconds(transport, idle_seconds);
+    struct timespec until = {.tv_sec = (time_t)wake, .tv_nsec = (long)((wake - floor(wake)) * 1e9)};
     pthread_cond_clockwait(&transport->work, &transport->mutex, CLOCK_MONOTONIC, &until);
 }
 
-static void *transport_serve(void *argument)
+static void *progress_thread_run(void *argument)
 {
     Transport *transport = argument;
     int provided = 0;
@@ -227,10 +262,10 @@ static void *transport_serve(void *argument)
     while (!transport->closing || transport->queued || posted) {
         if (!transport->queued && !posted)
             pthread_cond_wait(&transport->work, &transport->mutex);
-        else if (queue_post(transport, &posted) || posted_retire(transport, &posted))
+        else if (queue_post_next(transport, &posted) || posted_poll(transport, &posted))
             last_progress = clock_seconds();
         else
-            transport_pause(transport, posted, clock_seconds() - last_progress);
+            progress_thread_idle(transport, posted, clock_seconds() - last_progress);
     }
     pthread_mutex_unlock(&transport->mutex);
     MPI_Finalize();
@@ -256,7 +291,7 @@ Transport *transport_open(int *rank, int *size)
         .done = PTHREAD_COND_INITIALIZER,
         .queue_end = &transport->queued,
     };
-    ASSERT(pthread_create(&transport->thread, NULL, transport_serve, transport) == 0);
+    ASSERT(pthread_create(&transport->thread, NULL, progress_thread_run, transport) == 0);
     pthread_mutex_lock(&transport->mutex);
     while (!transport->size)
         pthread_cond_wait(&transport->done, &transport->mutex);
@@ -267,15 +302,16 @@ Transport *transport_open(int *rank, int *size)
     return transport;
 }
 
-void transport_set_members(Transport *transport, const bool *stay, int *rank, int *size)
+void transport_set_members(Transport *transport, const bool *is_member, int *rank, int *size)
 {
-    *size = 0;
-    for (int member = 0; member < transport->size; member++) {
-        if (member == transport->rank)
-            *rank = *size;
-        if (!stay || stay[member])
-            transport->members[(*size)++] = member;
+    int count = 0;
+    for (int mpi_rank = 0; mpi_rank < transport->size; mpi_rank++) {
+        if (mpi_rank == transport->rank)
+            *rank = count;
+        if (!is_member || is_member[mpi_rank])
+            transport->members[count++] = mpi_rank;
     }
+    *size = count;
 }
 
 void transport_drain(Transport *transport)
@@ -293,9 +329,9 @@ void transport_close(Transport *transport)
     pthread_cond_signal(&transport->work);
     pthread_mutex_unlock(&transport->mutex);
     pthread_join(transport->thread, NULL);
-    while (transport->spare) {
-        Exchange *exchange = transport->spare;
-        transport->spare = exchange->next;
+    while (transport->free_list) {
+        Exchange *exchange = transport->free_list;
+        transport->free_list = exchange->next;
         exchange_free(exchange);
     }
     free(transport->members);
@@ -306,19 +342,19 @@ void transport_set_timeout(Transport *transport, const char *program, double sec
 {
     pthread_mutex_lock(&transport->mutex);
     transport->program = program;
-    transport->deadline = seconds;
+    transport->timeout = seconds;
     pthread_mutex_unlock(&transport->mutex);
 }
 
-void transport_set_abort_hook(Transport *transport, void (*farewell)(void))
+void transport_set_abort_hook(Transport *transport, void (*hook)(void))
 {
-    transport->farewell = farewell;
+    transport->abort_hook = hook;
 }
 
-void transport_set_oversubscribed(Transport *transport, bool crowded)
+void transport_set_oversubscribed(Transport *transport, bool oversubscribed)
 {
     pthread_mutex_lock(&transport->mutex);
-    transport->crowded = crowded;
+    transport->oversubscribed = oversubscribed;
     pthread_mutex_unlock(&transport->mutex);
 }
 
@@ -327,9 +363,9 @@ Exchange *exchange_begin(Transport *transport, Backend *backend, Channel channel
     if (!transport || (backend && backend->tracing))
         return NULL;
     pthread_mutex_lock(&transport->mutex);
-    Exchange *exchange = transport->spare ? transport->spare : calloc(1, sizeof *exchange);
+    Exchange *exchange = transport->free_list ? transport->free_list : calloc(1, sizeof *exchange);
     ASSERT(exchange);
-    transport->spare = exchange->next;
+    transport->free_list = exchange->next;
     pthread_mutex_unlock(&transport->mutex);
 
     exchange->transport = transport;
@@ -337,13 +373,45 @@ Exchange *exchange_begin(Transport *transport, Backend *backend, Channel channel
     exchange->next = NULL;
     exchange->channel = channel;
     exchange->backend = backend;
+    exchange->count = 0;
+    exchange->finished = 0;
+    exchange->bytes = 0;
     exchange->communicator = NULL;
-    exchange->is_watch = exchange->launched = false;
-    exchange->count = exchange->finished = exchange->bytes = exchange->transfer_count = 0;
+    exchange->transfer_count = 0;
+    exchange->is_watch = false;
+    exchange->launched = false;
     return exchange;
 }
 
-static void exchange_note_launch(Exchange *exchange, Event done)
+/* Hands the exchange to the progress thread, or recycles it at once if it is empty. */
+static ExchangeHandle exchange_enqueue(Exchange *exchange)
+{
+    Transport *transport = exchange->transport;
+    if (!exchange->count && !exchange_is_nccl(exchange)) {
+        pthread_mutex_lock(&transport->mutex);
+        exchange_recycle(transport, exchange);
+        pthread_mutex_unlock(&transport->mutex);
+        return (ExchangeHandle){0};
+    }
+    if (exchange->backend)
+        exchange->ready = exchange->backend->event_record(exchange->backend, STREAM_COMPUTE);
+
+    pthread_mutex_lock(&transport->mutex);
+    ExchangeHandle handle = {.exchange = exchange, .serial = exchange->serial};
+    /* A thread that is already watching NCCL looks again soon enough, and waking it would slow down every launch. */
+    bool must_wake = exchange->count || !transport->unfinished;
+    *transport->queue_end = exchange;
+    transport->queue_end = &exchange->next;
+    transport->unfinished++;
+    if (exchange_is_nccl(exchange))
+        transport->unfinished_nccl++;
+    pthread_mutex_unlock(&transport->mutex);
+    if (must_wake)
+        pthread_cond_signal(&transport->work);
+    return handle;
+}
+
+static void exchange_mark_launched(Exchange *exchange, Event done)
 {
     pthread_mutex_t *mutex = &exchange->transport->mutex;
     pthread_mutex_lock(mutex);
@@ -352,45 +420,19 @@ static void exchange_note_launch(Exchange *exchange, Event done)
     pthread_mutex_unlock(mutex);
 }
 
-/* Hands it to the thread, or recycles it if it is empty. */
-static ExchangeHandle exchange_queue(Exchange *exchange)
-{
-    Transport *transport = exchange->transport;
-    bool empty = !exchange->count && !exchange_is_watched(exchange);
-    if (exchange->backend && !empty)
-        exchange->ready = exchange->backend->event_record(exchange->backend, STREAM_COMPUTE);
-
-    pthread_mutex_lock(&transport->mutex);
-    ExchangeHandle ticket = {empty ? NULL : exchange, exchange->serial};
-    /* A thread that has something to watch looks again soon enough, and waking it would slow down every launch. */
-    bool wakes = exchange->count || !transport->unfinished;
-    if (empty) {
-        exchange->next = transport->spare;
-        transport->spare = exchange;
-    } else {
-        *transport->queue_end = exchange;
-        transport->queue_end = &exchange->next;
-        transport->unfinished++;
-        transport->unfinished_watched += exchange_is_watched(exchange);
-    }
-    pthread_mutex_unlock(&transport->mutex);
-    if (wakes && !empty)
-        pthread_cond_signal(&transport->work);
-    return ticket;
-}
-
-/* The exchange is queued first, since starting it on a link may block, and that needs watching too. */
-static ExchangeHandle exchange_launch(Exchange *exchange, bool in_line)
+/* The exchange is queued first, since starting it on NCCL may block, and the watchdog must cover that too. */
+static ExchangeHandle exchange_launch(Exchange *exchange, bool on_compute_stream)
 {
     if (!exchange)
         return (ExchangeHandle){0};
-    Communicator *link = exchange->communicator;
-    ExchangeHandle ticket = exchange_queue(exchange);
-    if (!link)
-        return ticket;
-    Event done = link->start(link, exchange->ready, exchange->transfers, exchange->transfer_count, in_line);
-    exchange_note_launch(exchange, done);
-    return (ExchangeHandle){.communicator = link, .done = done};
+    Communicator *communicator = exchange->communicator;
+    ExchangeHandle handle = exchange_enqueue(exchange);
+    if (!communicator)
+        return handle;
+    Event done = communicator->start(communicator, exchange->ready, exchange->transfers, exchange->transfer_count,
+                                     on_compute_stream);
+    exchange_mark_launched(exchange, done);
+    return (ExchangeHandle){.communicator = communicator, .done = done};
 }
 
 ExchangeHandle exchange_start(Exchange *exchange)
@@ -398,25 +440,12 @@ ExchangeHandle exchange_start(Exchange *exchange)
     return exchange_launch(exchange, false);
 }
 
-Exchange *transport_watch_begin(Transport *transport)
+static void host_wait(const ExchangeHandle *handle)
 {
-    Exchange *watch = exchange_begin(transport, NULL, CHANNEL_NCCL_SETUP);
-    watch->is_watch = true;
-    exchange_queue(watch);
-    return watch;
-}
-
-void transport_watch_end(Exchange *watch)
-{
-    exchange_note_launch(watch, (Event){0});
-}
-
-static void host_wait(const ExchangeHandle *ticket)
-{
-    Transport *transport = ticket->exchange->transport;
+    Transport *transport = handle->exchange->transport;
     pthread_mutex_lock(&transport->mutex);
-    if (ticket->exchange->serial == ticket->serial) {
-        transport->awaited = ticket->exchange;
+    if (handle->exchange->serial == handle->serial) {
+        transport->awaited = handle->exchange;
         transport->awaited_since = clock_seconds();
         pthread_cond_signal(&transport->work);
     }
@@ -425,17 +454,30 @@ static void host_wait(const ExchangeHandle *ticket)
     pthread_mutex_unlock(&transport->mutex);
 }
 
-void exchange_wait(ExchangeHandle *ticket)
+void exchange_wait(ExchangeHandle *handle)
 {
-    if (ticket->communicator)
-        ticket->communicator->wait(ticket->communicator, ticket->done);
-    else if (ticket->exchange)
-        host_wait(ticket);
-    *ticket = (ExchangeHandle){0};
+    if (handle->communicator)
+        handle->communicator->wait(handle->communicator, handle->done);
+    else if (handle->exchange)
+        host_wait(handle);
+    *handle = (ExchangeHandle){0};
 }
 
 void exchange_run(Exchange *exchange)
 {
-    ExchangeHandle ticket = exchange_launch(exchange, true);
-    exchange_wait(&ticket);
+    ExchangeHandle handle = exchange_launch(exchange, true);
+    exchange_wait(&handle);
+}
+
+Exchange *transport_watch_begin(Transport *transport)
+{
+    Exchange *watch = exchange_begin(transport, NULL, CHANNEL_NCCL_SETUP);
+    watch->is_watch = true;
+    exchange_enqueue(watch);
+    return watch;
+}
+
+void transport_watch_end(Exchange *watch)
+{
+    exchange_mark_launched(watch, (Event){0});
 }

@@ -1,7 +1,9 @@
-/* Messages between ranks. Open MPI makes no progress while a rank computes, so one thread makes every MPI call, and
- * sleeps when there is nothing to do. Through MPI every collective is built from one operation, a group of sends and
- * receives, because MINX must fix the order of float sums itself. Where devices have a link, the group goes over that
- * and may hold the link's own collectives, and the thread only watches it. */
+/* Messages between ranks. Every collective is built from one operation, the exchange: a group of sends and receives
+ * that start together, like torch's batch_isend_irecv. MINX adds floats itself, in order to fix the order of the sums.
+ *
+ * Open MPI makes no progress while a rank computes, so one progress thread makes every MPI call, and sleeps when there
+ * is nothing to do. Between GPUs an exchange goes through an NCCL communicator and may hold NCCL's own collectives. The
+ * thread is then only the watchdog. */
 #pragma once
 
 #include "kernels/backend.h"
@@ -9,7 +11,7 @@
 typedef struct Transport Transport;
 typedef struct Exchange Exchange;
 
-/* Between two ranks, messages on one channel match in the order in which they were started. */
+/* A channel is an MPI tag. Between two ranks, messages on one channel match in the order in which they were started. */
 typedef enum {
     CHANNEL_HOST,
     CHANNEL_TENSOR,
@@ -22,56 +24,57 @@ typedef enum {
     CHANNEL_NCCL_SETUP,
 } Channel;
 
-/* An exchange under way. A zeroed ticket stands for one that is done. */
+/* An exchange in progress, to be waited for. A zeroed handle stands for one that is done. */
 typedef struct {
-    Exchange *exchange;
+    Exchange *exchange; /* through MPI: it is done once its serial is no longer this one */
     int64_t serial;
-    Communicator *communicator; /* if set, the exchange ends with `done` */
+    Communicator *communicator; /* through NCCL: it is done once the event is reached */
     Event done;
 } ExchangeHandle;
 
-/* The MPI that MINX was built with. */
+/* Returns the name and version of the MPI that MINX was built with. */
 const char *transport_library(void);
 
-/* Starts MPI. Collective, and so is closing. */
+/* These start and end MPI, and are collective. */
 Transport *transport_open(int *rank, int *size);
 void transport_close(Transport *transport);
 
-/* From now on ranks are counted among those of the job that `stay`, or with NULL among all again. */
-void transport_set_members(Transport *transport, const bool *stay, int *rank, int *size);
+/* From now on, ranks are numbered among the job's ranks that are marked in `is_member`, or with NULL among all. */
+void transport_set_members(Transport *transport, const bool *is_member, int *rank, int *size);
 
 /* Waits until every exchange that was started is done. */
 void transport_drain(Transport *transport);
 
-/* A wait that lasts longer than this ends every rank, with a message that names the stalled one. */
+/* Sets the watchdog's timeout. A longer wait ends every rank, with a message that names the stalled one. */
 void transport_set_timeout(Transport *transport, const char *program, double seconds);
 
-/* It is called on the transport's thread just before this rank ends the job, and may take a second. */
-void transport_set_abort_hook(Transport *transport, void (*farewell)(void));
+/* The hook is called on the progress thread just before this rank aborts the job, and may take a second. */
+void transport_set_abort_hook(Transport *transport, void (*hook)(void));
 
-/* Where ranks outnumber their cores, one that waits soon stops polling, since another needs the core. */
-void transport_set_oversubscribed(Transport *transport, bool crowded);
+/* Where ranks outnumber their cores, a waiting rank soon stops polling, since another needs the core. */
+void transport_set_oversubscribed(Transport *transport, bool oversubscribed);
 
 /* Begins a group of messages in `backend`'s memory, or with NULL in the host's. Without a transport, or while tracing,
- * it gives NULL, on which the other calls do nothing. */
+ * it returns NULL, on which the other calls do nothing. */
 Exchange *exchange_begin(Transport *transport, Backend *backend, Channel channel);
 
-/* In the host's memory a receive may have room for more than is sent. */
+/* These add an MPI message. In host memory a receive may be larger than what is sent. */
 void exchange_send(Exchange *exchange, int rank, const void *data, int64_t bytes);
 void exchange_receive(Exchange *exchange, int rank, void *data, int64_t bytes);
 
-/* In place of messages. All transfers of an exchange take the same link. */
-void exchange_add_transfer(Exchange *exchange, Communicator *link, Transfer transfer);
+/* Adds an NCCL operation. An exchange has either MPI messages, or transfers that all use one communicator. */
+void exchange_add_transfer(Exchange *exchange, Communicator *communicator, Transfer transfer);
 
-/* The messages go once the compute stream has done what it has been given so far. */
+/* Starts the exchange once the compute stream has done all that it has been given so far. */
 MUST_CHECK ExchangeHandle exchange_start(Exchange *exchange);
 
-/* Later work may read what was received and overwrite what was sent. Over a link only the compute stream waits. */
-void exchange_wait(ExchangeHandle *ticket);
+/* After this, work may read what was received and overwrite what was sent. With NCCL only the compute stream waits, and
+ * not the host. It zeroes the handle. */
+void exchange_wait(ExchangeHandle *handle);
 
-/* Starts and waits. */
+/* Starts the exchange and waits for it. */
 void exchange_run(Exchange *exchange);
 
-/* Around a collective call into a link's library that blocks, which is then held to the deadline like any exchange. */
+/* These go around a blocking collective call into NCCL, and put it under the watchdog like any exchange. */
 Exchange *transport_watch_begin(Transport *transport);
 void transport_watch_end(Exchange *watch);

@@ -1,3 +1,4 @@
+/* The watchdog's pings and answers, which are empty MPI messages. */
 #include "parallel/transport/watchdog.h"
 
 #include <limits.h>
@@ -7,57 +8,67 @@
 #include "core/log.h"
 #include "core/memory/pool.h"
 
-/* Above the tags of the transport's channels. */
-enum { TAG_CALL = 1000, TAG_ANSWER };
+/* These lie above the tags of the transport's channels. */
+enum { TAG_PING = 1000, TAG_ANSWER };
 
-static void signal_send(int rank, int tag)
+static void empty_send(int rank, int tag)
 {
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_Isend(NULL, 0, MPI_BYTE, rank, tag, MPI_COMM_WORLD, &request);
     MPI_Request_free(&request);
 }
 
-/* Its sender, or -1 if none has come. */
-static int signal_take(int tag)
+/* Receives a message with this tag if one has arrived, and returns whether it did. */
+static bool empty_try_receive(int tag, int *sender)
 {
     int found = 0;
     MPI_Status status;
     MPI_Iprobe(MPI_ANY_SOURCE, tag, MPI_COMM_WORLD, &found, &status);
     if (!found)
-        return -1;
-    MPI_Recv(NULL, 0, MPI_BYTE, status.MPI_SOURCE, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    return status.MPI_SOURCE;
+        return false;
+    *sender = status.MPI_SOURCE;
+    MPI_Recv(NULL, 0, MPI_BYTE, *sender, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    return true;
 }
 
 int watchdog_answer_pings(void)
 {
     int lowest = INT_MAX;
-    for (int caller; (caller = signal_take(TAG_CALL)) >= 0;) {
-        signal_send(caller, TAG_ANSWER);
-        lowest = caller < lowest ? caller : lowest;
+    int sender = 0;
+    while (empty_try_receive(TAG_PING, &sender)) {
+        empty_send(sender, TAG_ANSWER);
+        if (sender < lowest)
+            lowest = sender;
     }
     return lowest;
 }
 
 WatchdogReport watchdog_ping_all(int rank, int size)
 {
-    enum { SECONDS = 3 };
+    enum { WAIT_SECONDS = 3, POLL_MICROSECONDS = 1000 };
     Pool pool = {0};
     bool *answered = POOL_NEW(&pool, bool, size);
     answered[rank] = true;
     for (int other = 0; other < size; other++)
         if (other != rank)
-            signal_send(other, TAG_CALL);
+            empty_send(other, TAG_PING);
 
-    WatchdogReport call = {0};
-    for (double start = clock_seconds(); clock_seconds() - start < SECONDS; usleep(1000)) {
-        call.lower_rank_reports |= watchdog_answer_pings() < rank;
-        for (int other; (other = signal_take(TAG_ANSWER)) >= 0;)
-            answered[other] = true;
+    WatchdogReport report = {0};
+    double deadline = clock_seconds() + WAIT_SECONDS;
+    while (clock_seconds() < deadline) {
+        if (watchdog_answer_pings() < rank)
+            report.lower_rank_reports = true;
+        int sender = 0;
+        while (empty_try_receive(TAG_ANSWER, &sender))
+            answered[sender] = true;
+        usleep(POLL_MICROSECONDS);
     }
-    for (int other = 0; other < size; other++)
-        if (!answered[other] && call.silent_count++ == 0)
-            call.first_silent = other;
+    for (int other = size - 1; other >= 0; other--) {
+        if (!answered[other]) {
+            report.silent_count++;
+            report.first_silent = other;
+        }
+    }
     pool_free(&pool);
-    return call;
+    return report;
 }

@@ -1,18 +1,18 @@
-/* Finds the rank that has stalled. A rank that times out may be waiting for one that is itself only waiting, so it
- * calls on all ranks. Those that are waiting answer, and the silent ones are the cause. Only the MPI thread may call
- * these. */
+/* How the watchdog finds the rank that has stalled. A rank that times out may be waiting for one that is itself only
+ * waiting, so it pings all ranks. Those that are waiting answer, and the silent ones are the cause. Only the progress
+ * thread may call these; its watchdog_check in transport.c decides when. */
 #pragma once
 
 #include "core/base.h"
 
 typedef struct {
-    bool lower_rank_reports; /* a lower rank is holding a roll call too, and will report */
+    bool lower_rank_reports; /* a lower rank is pinging too, and will report the stall */
     int silent_count;
     int first_silent;
 } WatchdogReport;
 
-/* For a waiting rank. Answers any calls, and gives the lowest rank that made one, or INT_MAX. */
+/* A waiting rank calls this to answer any pings. It returns the lowest rank that sent one, or INT_MAX. */
 int watchdog_answer_pings(void);
 
-/* Takes a few seconds. */
+/* Pings every other rank, and waits a few seconds for the answers. */
 WatchdogReport watchdog_ping_all(int rank, int size);

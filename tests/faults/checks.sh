@@ -144,12 +144,12 @@ expect_unbroken() {
     local steps=$(($(steps_count) + 5))
     job_start --stop-after "$steps"
     wait "$job" || fail "the last resume failed"
-    minx-train "$recipe" --threads 1 --set output=calm --set checkpoint.every=0 --stop-after "$steps" >result 2>>log
+    minx-train "$recipe" --threads 1 --set output=unbroken --set checkpoint.every=0 --stop-after "$steps" >result 2>>log
     [[ $(steps_count) == "$steps" ]] || fail "the run does not have $steps lines of metrics"
-    diff <(sed 's/"seconds": [^,]*//' calm/metrics.jsonl) <(sed 's/"seconds": [^,]*//' "$run/metrics.jsonl") ||
+    diff <(sed 's/"seconds": [^,]*//' unbroken/metrics.jsonl) <(sed 's/"seconds": [^,]*//' "$run/metrics.jsonl") ||
         fail "the metrics differ from the unbroken run's"
-    minx-audit diff calm "$run" >>log || fail "the tensors differ from the unbroken run's"
-    minx-audit verify "$run" >>log || fail "minx-audit verify finds a fault"
+    minx-audit diff unbroken "$run" >>log || fail "the tensors differ from the unbroken run's"
+    minx-audit verify "$run" >>log || fail "minx-audit verify finds an error"
     echo "ok: all $steps steps are the unbroken run's, each once, and end on its $(grep fingerprint result)"
 }
 

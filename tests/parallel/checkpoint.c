@@ -1,3 +1,4 @@
+/* Distributed checkpoints on one rank: reading other slices than were saved, and damaged or hostile files. */
 #include "parallel/checkpoint/checkpoint.h"
 
 #include <hdf5.h>
@@ -11,16 +12,24 @@ SUITE(checkpoint);
 
 static const World alone = {.size = 1};
 
-/* Rows 1 and 2 of a 4 x 3 tensor. */
+/* Returns a slice of the 4 x 3 tensor "group/w". */
+static Slice slice_of_w(Range rows, Range columns)
+{
+    return (Slice){
+        .name = "group/w",
+        .values = tensor_shape(DTYPE_F32, rows.count, columns.count),
+        .first_row = rows.first,
+        .first_column = columns.first,
+        .global_rows = 4,
+        .global_columns = 3,
+    };
+}
+
+/* Saves rows 1 and 2 of that tensor in the folder "saved". */
 static Backend *checkpoint_make(void)
 {
     Backend *backend = test_backend_open(test_pool(), TEST_REFERENCE, 1);
-    Slice slice = {.name = "group/w",
-                   .values = tensor_shape(DTYPE_F32, 2, 3),
-                   .first_row = 1,
-                   .first_column = 0,
-                   .global_rows = 4,
-                   .global_columns = 3};
+    Slice slice = slice_of_w((Range){1, 2}, (Range){0, 3});
     slice.values.data = (float[]){10, 11, 12, 20, 21, 22};
     ASSERT_OK(checkpoint_save(&alone, backend, (SliceList){&slice, 1}, (CheckpointAssets){0},
                               json_own(test_pool(), json_object()), "saved", test_error()));
@@ -39,43 +48,18 @@ Test(checkpoint, a_reader_takes_any_rectangle_and_notices_what_is_missing)
 {
     Backend *backend = checkpoint_make();
     float values[4];
-    Tensor shape = tensor_shape(DTYPE_F32, 2, 2);
-    ASSERT_OK(slice_load(backend,
-                         (Slice){.name = "group/w",
-                                 .values = shape,
-                                 .first_row = 1,
-                                 .first_column = 1,
-                                 .global_rows = 4,
-                                 .global_columns = 3},
-                         values));
+    Slice saved_part = slice_of_w((Range){1, 2}, (Range){1, 2});
+    ASSERT_OK(slice_load(backend, saved_part, values));
     cr_expect_arr_eq(values, ((float[]){11, 12, 21, 22}), sizeof values);
-    expect_refused(slice_load(backend,
-                              (Slice){.name = "group/w",
-                                      .values = shape,
-                                      .first_row = 2,
-                                      .first_column = 0,
-                                      .global_rows = 4,
-                                      .global_columns = 3},
-                              values),
-                   "each element of group/w");
-    expect_refused(slice_load(backend,
-                              (Slice){.name = "other/w",
-                                      .values = shape,
-                                      .first_row = 1,
-                                      .first_column = 0,
-                                      .global_rows = 4,
-                                      .global_columns = 3},
-                              values),
-                   "each element of other/w");
-    expect_refused(slice_load(backend,
-                              (Slice){.name = "group/w",
-                                      .values = shape,
-                                      .first_row = 1,
-                                      .first_column = 0,
-                                      .global_rows = 5,
-                                      .global_columns = 3},
-                              values),
-                   "is 4 x 3, but the model needs 5 x 3");
+
+    Slice with_unsaved_row = slice_of_w((Range){2, 2}, (Range){0, 2});
+    expect_refused(slice_load(backend, with_unsaved_row, values), "each element of group/w");
+    Slice other_name = saved_part;
+    other_name.name = "other/w";
+    expect_refused(slice_load(backend, other_name, values), "each element of other/w");
+    Slice other_shape = saved_part;
+    other_shape.global_rows = 5;
+    expect_refused(slice_load(backend, other_shape, values), "is 4 x 3, but the model needs 5 x 3");
 }
 
 Test(checkpoint, one_flipped_bit_is_noticed)
@@ -85,15 +69,7 @@ Test(checkpoint, one_flipped_bit_is_noticed)
     file.bytes[file.size - 2] ^= 1;
     bytes_put("saved/rank-00000.h5", file.bytes, file.size);
     float value = 0;
-    expect_refused(slice_load(backend,
-                              (Slice){.name = "group/w",
-                                      .values = tensor_shape(DTYPE_F32, 1, 1),
-                                      .first_row = 1,
-                                      .first_column = 0,
-                                      .global_rows = 4,
-                                      .global_columns = 3},
-                              &value),
-                   "rank-00000.h5 is damaged");
+    expect_refused(slice_load(backend, slice_of_w((Range){1, 1}, (Range){0, 1}), &value), "rank-00000.h5 is damaged");
 }
 
 Test(checkpoint, foreign_manifests_are_refused)
@@ -113,8 +89,7 @@ Test(checkpoint, values_that_lie_in_another_file_are_refused)
     Backend *backend = test_backend_open(test_pool(), TEST_REFERENCE, 1);
     Slice slice = {.name = "w",
                    .values = tensor_shape(DTYPE_F32, 1, 1),
-                   .first_row = 0,
-                   .first_column = 0,
+
                    .global_rows = 1,
                    .global_columns = 1};
     slice.values.data = (float[]){10};
@@ -147,33 +122,31 @@ Test(checkpoint, a_write_that_is_cut_short_fails)
 {
     Slice slice = {.name = "group/w",
                    .values = tensor_shape(DTYPE_F32, 100, 100),
-                   .first_row = 0,
-                   .first_column = 0,
+
                    .global_rows = 100,
                    .global_columns = 100};
     slice.values.data = POOL_NEW(test_pool(), float, tensor_numel(slice.values));
     ShardFile file;
     ASSERT_OK(shard_file_create(test_pool(), "shard.h5", (SliceList){&slice, 1}, &file, test_error()));
     signal(SIGXFSZ, SIG_IGN);
-    cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){(rlim_t)file.offsets[0] + 39999, RLIM_INFINITY}), 0);
+    rlim_t one_byte_short = (rlim_t)(file.offsets[0] + tensor_bytes(slice.values) - 1);
+    cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){one_byte_short, RLIM_INFINITY}), 0);
     cr_expect_not(shard_file_write_values(&file, NULL, (SliceList){&slice, 1}, test_error()));
     EXPECT_CONTAINS(test_error()->message, "cannot write shard.h5: File too large");
 }
 
-/* A tensor rank's leaves may cover none of a narrow tensor's columns. */
+/* A tensor-parallel rank's leaves may cover none of a narrow tensor's columns. */
 Test(checkpoint, a_slice_without_columns_is_saved_beside_the_others)
 {
     Backend *backend = test_backend_open(test_pool(), TEST_REFERENCE, 1);
     Slice slices[] = {{.name = "empty",
                        .values = tensor_shape(DTYPE_F32, 2, 0),
-                       .first_row = 0,
-                       .first_column = 0,
+
                        .global_rows = 2,
                        .global_columns = 1},
                       {.name = "full",
                        .values = tensor_shape(DTYPE_F32, 2, 1),
-                       .first_row = 0,
-                       .first_column = 0,
+
                        .global_rows = 2,
                        .global_columns = 1}};
     slices[0].values.data = slices[1].values.data = (float[]){10, 20};

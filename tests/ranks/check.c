@@ -1,3 +1,4 @@
+/* Runs a list of tests on all ranks, and prints how long each took. */
 #include "tests/ranks/check.h"
 
 #include "core/io/file.h"

@@ -1,4 +1,4 @@
-/* For test programs that run under mpirun, where Criterion's forking cannot go. */
+/* A small test runner for programs that run under mpirun, where Criterion cannot fork. */
 #pragma once
 
 #include <stdio.h>

@@ -7,38 +7,37 @@
 
 /* The first divides evenly, so that it takes wide loads and tensor cores, and its shards need no padding. The others do
  * not. */
-static const TestProblem even = {{.toy_encoder_decoder = false,
-                                  .vocab_size = 64,
-                                  .hidden = 16,
-                                  .intermediate = 32,
-                                  .layers = 2,
-                                  .heads = 4,
-                                  .kv_heads = 2,
-                                  .head_dim = 8,
-                                  .tied = true},
-                                 {.batch_size = 4, .sequence_length = 24, .has_documents = true},
-                                 1};
-static const TestProblem uneven = {{.toy_encoder_decoder = false,
-                                    .vocab_size = 37,
-                                    .hidden = 10,
-                                    .intermediate = 13,
-                                    .layers = 3,
-                                    .heads = 3,
-                                    .kv_heads = 3,
-                                    .head_dim = 6},
-                                   {3, 11},
-                                   2};
-static const TestProblem reader = {{.toy_encoder_decoder = true,
-                                    .vocab_size = 29,
-                                    .hidden = 8,
-                                    .intermediate = 16,
-                                    .layers = 2,
-                                    .heads = 2,
-                                    .kv_heads = 2,
-                                    .head_dim = 8,
-                                    .tied = true},
-                                   {.batch_size = 3, .sequence_length = 7, .encoder_length = 9},
-                                   3};
+static const TestProblem even = {
+    .model = {.vocab_size = 64,
+              .hidden = 16,
+              .intermediate = 32,
+              .layers = 2,
+              .heads = 4,
+              .kv_heads = 2,
+              .head_dim = 8,
+              .tied = true},
+    .batch = {.batch_size = 4, .sequence_length = 24, .has_documents = true},
+    .seed = 1,
+};
+static const TestProblem uneven = {
+    .model =
+        {.vocab_size = 37, .hidden = 10, .intermediate = 13, .layers = 3, .heads = 3, .kv_heads = 3, .head_dim = 6},
+    .batch = {.batch_size = 3, .sequence_length = 11},
+    .seed = 2,
+};
+static const TestProblem encoder_decoder = {
+    .model = {.toy_encoder_decoder = true,
+              .vocab_size = 29,
+              .hidden = 8,
+              .intermediate = 16,
+              .layers = 2,
+              .heads = 2,
+              .kv_heads = 2,
+              .head_dim = 8,
+              .tied = true},
+    .batch = {.batch_size = 3, .sequence_length = 7, .encoder_length = 9},
+    .seed = 3,
+};
 
 static const TestLayout layouts[] = {
     {.backend = TEST_CUDA_NCCL},
@@ -46,25 +45,22 @@ static const TestLayout layouts[] = {
     {.mesh = {.data = 2}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
     {.mesh = {.tensor = 2}, .backend = TEST_CUDA_NCCL},
     {.mesh = {.pipeline = 2}, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
-    {.mesh = {2, 2, 2},
+    {.mesh = {.data = 2, .tensor = 2, .pipeline = 2},
      .shard = SHARD_FSDP,
      .micro_batch = 1,
      .activation_checkpointing = true,
      .backend = TEST_CUDA_NCCL},
-    {.mesh = {2, 1, 2}, .backend = TEST_CUDA_MPI},
+    {.mesh = {.data = 2, .pipeline = 2}, .backend = TEST_CUDA_MPI},
 };
 
 static void exact_numerics_give_the_cpus_bits(const World *world, const char *folder)
 {
     ShortRun expected = short_run_reference(world, even);
-    for (int i = 0; i < COUNT_OF(layouts); i++) {
-        ShortRun found = short_run_of(world, even, layouts[i]);
-        short_run_check_equal(&found, &expected, even, layouts[i]);
-    }
+    short_run_check_layouts(world, &expected, even, layouts, COUNT_OF(layouts));
 }
 
-/* The stand-in runs one transfer at a time and buffers none, so a wrong order of launches hangs here. */
-static void uneven_shares_and_idle_ranks_do_not_deadlock(const World *world, const char *folder)
+/* The emulated NCCL runs one transfer at a time and buffers none, so a wrong order of launches hangs here. */
+static void uneven_batches_and_idle_ranks_do_not_deadlock(const World *world, const char *folder)
 {
     static const TestLayout deep[] = {
         {.mesh = {.data = 2, .pipeline = 3}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL},
@@ -75,12 +71,10 @@ static void uneven_shares_and_idle_ranks_do_not_deadlock(const World *world, con
         {.mesh = {.tensor = 3}, .backend = TEST_CUDA_NCCL},
     };
     ShortRun expected = short_run_reference(world, uneven);
-    for (int i = 0; i < COUNT_OF(deep); i++) {
-        ShortRun found = short_run_of(world, uneven, deep[i]);
-        short_run_check_equal(&found, &expected, uneven, deep[i]);
-    }
+    short_run_check_layouts(world, &expected, uneven, deep, COUNT_OF(deep));
 }
 
+/* Checks that mixed precision stays close to the exact run without being equal to it, and repeats bit for bit. */
 static void fast_check(const World *world, const ShortRun *exact, TestProblem problem, TestLayout layout)
 {
     Pool pool = {0};
@@ -89,7 +83,7 @@ static void fast_check(const World *world, const ShortRun *exact, TestProblem pr
     for (int step = 0; step < STEPS; step++) {
         StepResult a = found.steps[step];
         StepResult b = exact->steps[step];
-        /* bf16 has 8 bits. */
+        /* bf16 has 8 significant bits. */
         CHECK(a.loss != b.loss && fabs(a.loss / b.loss - 1.0) < 0x1p-8 &&
                   fabs(a.grad_norm / b.grad_norm - 1.0) < 0x1p-5,
               "step %d, %s: loss %g against %g, norm %g against %g", step, layout_describe(&pool, layout), a.loss,
@@ -107,25 +101,26 @@ static void fast_numerics_follow_exact_ones_and_repeat(const World *world, const
         fast_check(world, &exact, even, layouts[i]);
     exact = short_run_reference(world, uneven);
     fast_check(world, &exact, uneven, (TestLayout){.mesh = {.tensor = 3}, .backend = TEST_CUDA_NCCL});
-    exact = short_run_reference(world, reader);
-    fast_check(world, &exact, reader, (TestLayout){.mesh = {.pipeline = 2}, .backend = TEST_CUDA_NCCL});
+    exact = short_run_reference(world, encoder_decoder);
+    fast_check(world, &exact, encoder_decoder, (TestLayout){.mesh = {.pipeline = 2}, .backend = TEST_CUDA_NCCL});
 }
 
-/* The layout takes a link for each of three axes, and the pipeline's is a ring. */
-static void context_ranks_and_laps_follow_the_cpu(const World *world, const char *folder)
+/* The layout needs a communicator for each of three axes, and the pipeline's ranks form a ring. */
+static void context_parallelism_and_virtual_stages_follow_the_cpu(const World *world, const char *folder)
 {
-    TestProblem problem = {{.toy_encoder_decoder = false,
-                            .vocab_size = 16,
-                            .hidden = 8,
-                            .intermediate = 8,
-                            .layers = 4,
-                            .heads = 2,
-                            .kv_heads = 2,
-                            .head_dim = 8,
-                            .tied = true},
-                           {.batch_size = 2, .sequence_length = 260, .has_documents = true},
-                           4};
-    TestLayout layout = {.mesh = {.data = 2, .tensor = 1, .pipeline = 2, .context = 2, .virtual_stages = 2},
+    TestProblem problem = {
+        .model = {.vocab_size = 16,
+                  .hidden = 8,
+                  .intermediate = 8,
+                  .layers = 4,
+                  .heads = 2,
+                  .kv_heads = 2,
+                  .head_dim = 8,
+                  .tied = true},
+        .batch = {.batch_size = 2, .sequence_length = 260, .has_documents = true},
+        .seed = 4,
+    };
+    TestLayout layout = {.mesh = {.data = 2, .pipeline = 2, .context = 2, .virtual_stages = 2},
                          .shard = SHARD_FSDP,
                          .backend = TEST_CUDA_NCCL};
     ShortRun expected = short_run_reference(world, problem);
@@ -135,7 +130,7 @@ static void context_ranks_and_laps_follow_the_cpu(const World *world, const char
     fast_check(world, &expected, even, (TestLayout){.mesh = {.context = 2}, .backend = TEST_CUDA_NCCL});
 }
 
-static void the_other_families_follow_the_cpu(const World *world, const char *folder)
+static void qwen3_and_gpt2_follow_the_cpu(const World *world, const char *folder)
 {
     static const char *const keys[] = {
         "model_type: qwen3, sliding_window: 9, use_sliding_window: true, max_window_layers: 1",
@@ -156,29 +151,31 @@ static void the_other_families_follow_the_cpu(const World *world, const char *fo
 static void t5_follows_the_cpu(const World *world, const char *folder)
 {
     static const TestProblem problems[] = {
-        {{.toy_encoder_decoder = false,
-          .vocab_size = 64,
-          .hidden = 16,
-          .intermediate = 32,
-          .layers = 1,
-          .heads = 2,
-          .kv_heads = 2,
-          .head_dim = 8,
-          .tied = true,
-          .config_keys = TEST_GATED_T5},
-         {.batch_size = 2, .sequence_length = 24, .has_documents = true, .encoder_length = 20},
-         5},
-        {{.toy_encoder_decoder = false,
-          .vocab_size = 37,
-          .hidden = 10,
-          .intermediate = 13,
-          .layers = 1,
-          .heads = 3,
-          .kv_heads = 3,
-          .head_dim = 5,
-          .config_keys = TEST_T5},
-         {.batch_size = 2, .sequence_length = 11, .has_documents = true, .encoder_length = 14},
-         6},
+        {
+            .model = {.vocab_size = 64,
+                      .hidden = 16,
+                      .intermediate = 32,
+                      .layers = 1,
+                      .heads = 2,
+                      .kv_heads = 2,
+                      .head_dim = 8,
+                      .tied = true,
+                      .config_keys = TEST_GATED_T5},
+            .batch = {.batch_size = 2, .sequence_length = 24, .has_documents = true, .encoder_length = 20},
+            .seed = 5,
+        },
+        {
+            .model = {.vocab_size = 37,
+                      .hidden = 10,
+                      .intermediate = 13,
+                      .layers = 1,
+                      .heads = 3,
+                      .kv_heads = 3,
+                      .head_dim = 5,
+                      .config_keys = TEST_T5},
+            .batch = {.batch_size = 2, .sequence_length = 11, .has_documents = true, .encoder_length = 14},
+            .seed = 6,
+        },
     };
     TestLayout layout = {.mesh = {.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL};
     for (int i = 0; i < COUNT_OF(problems); i++) {
@@ -189,21 +186,17 @@ static void t5_follows_the_cpu(const World *world, const char *folder)
     }
 }
 
-/* Under fast numerics the load crosses a pipeline boundary in integers, beside activations in bf16. Every token takes
- * every expert there, since a rounding that changed a choice would change the loss by more than a rounding. */
-static void experts_follow_the_cpu(const World *world, const char *folder)
+/* In fast numerics the experts' token counts cross pipeline stages as integers, beside activations in bf16. Every token
+ * takes every expert there, since a rounding that changed a choice would change the loss by more than a rounding. */
+static void moe_follows_the_cpu(const World *world, const char *folder)
 {
     TestLayout layout = {.mesh = {.tensor = 2, .pipeline = 2}, .backend = TEST_CUDA_NCCL};
-    TestProblem problem = {{.toy_encoder_decoder = false,
-                            .vocab_size = 16,
-                            .hidden = 8,
-                            .intermediate = 8,
-                            .layers = 2,
-                            .heads = 2,
-                            .kv_heads = 2,
-                            .head_dim = 8},
-                           {2, 12},
-                           5};
+    TestProblem problem = {
+        .model =
+            {.vocab_size = 16, .hidden = 8, .intermediate = 8, .layers = 2, .heads = 2, .kv_heads = 2, .head_dim = 8},
+        .batch = {.batch_size = 2, .sequence_length = 12},
+        .seed = 5,
+    };
     problem.model.config_keys =
         "model_type: mixtral, num_local_experts: 3, output_router_logits: true, router_aux_loss_coef: 1";
     ShortRun expected = short_run_reference(world, problem);
@@ -216,7 +209,7 @@ static void experts_follow_the_cpu(const World *world, const char *folder)
     fast_check(world, &expected, problem, (TestLayout){.mesh = {.context = 2}, .backend = TEST_CUDA_NCCL});
 }
 
-/* Only if the checkpoint holds the weights in floats, and the bf16 ones follow from them. */
+/* This holds only if the checkpoint has the fp32 master weights, and the bf16 weights are rounded from them. */
 static void a_fast_run_resumes_with_the_same_bits(const World *world, const char *folder)
 {
     Pool pool = {0};
@@ -235,8 +228,8 @@ static void a_diverged_step_changes_nothing(const World *world, const char *fold
     for (int fast = 0; fast < 2; fast++) {
         Pool pool = {0};
         TestLayout layout = {.mesh = {.data = 2, .tensor = 2}, .backend = TEST_CUDA_NCCL, .fast = fast};
-        ShortRun expected = short_run_of(world, reader, layout);
-        ModelFixture *fixture = model_fixture_open(&pool, world, reader, layout);
+        ShortRun expected = short_run_of(world, encoder_decoder, layout);
+        ModelFixture *fixture = model_fixture_open(&pool, world, encoder_decoder, layout);
         if (fixture) {
             uint64_t before = train_state_fingerprint(&fixture->state);
             model_fixture_fill_batch(fixture, 0);
@@ -255,10 +248,12 @@ static void a_diverged_step_changes_nothing(const World *world, const char *fold
 static void the_host_waits_once_in_a_step(const World *world, const char *folder)
 {
     Pool pool = {0};
-    ModelFixture *fixture = model_fixture_open(
-        &pool, world, even,
-        (TestLayout){
-            .mesh = {2, 2, 2}, .shard = SHARD_FSDP, .micro_batch = 1, .backend = TEST_CUDA_NCCL, .fast = true});
+    ModelFixture *fixture = model_fixture_open(&pool, world, even,
+                                               (TestLayout){.mesh = {.data = 2, .tensor = 2, .pipeline = 2},
+                                                            .shard = SHARD_FSDP,
+                                                            .micro_batch = 1,
+                                                            .backend = TEST_CUDA_NCCL,
+                                                            .fast = true});
     model_fixture_fill_batch(fixture, 0);
     model_fixture_train(fixture);
     backend_synchronize(fixture->state.backend, STREAM_COMPUTE);
@@ -272,12 +267,12 @@ int main(void)
 {
     static const RankTest tests[] = {
         RANK_TEST(exact_numerics_give_the_cpus_bits),
-        RANK_TEST(uneven_shares_and_idle_ranks_do_not_deadlock),
+        RANK_TEST(uneven_batches_and_idle_ranks_do_not_deadlock),
         RANK_TEST(fast_numerics_follow_exact_ones_and_repeat),
-        RANK_TEST(context_ranks_and_laps_follow_the_cpu),
-        RANK_TEST(the_other_families_follow_the_cpu),
+        RANK_TEST(context_parallelism_and_virtual_stages_follow_the_cpu),
+        RANK_TEST(qwen3_and_gpt2_follow_the_cpu),
         RANK_TEST(t5_follows_the_cpu),
-        RANK_TEST(experts_follow_the_cpu),
+        RANK_TEST(moe_follows_the_cpu),
         RANK_TEST(a_fast_run_resumes_with_the_same_bits),
         RANK_TEST(a_diverged_step_changes_nothing),
         RANK_TEST(the_host_waits_once_in_a_step),

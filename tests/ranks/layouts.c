@@ -3,39 +3,37 @@
 #include "tests/ranks/short_run.h"
 
 /* Nothing divides evenly: 5 layers, 3 KV heads, 7 sequences, and odd vocabularies and widths. */
-static const TestProblem llama = {{.toy_encoder_decoder = false,
-                                   .vocab_size = 101,
-                                   .hidden = 20,
-                                   .intermediate = 37,
-                                   .layers = 5,
-                                   .heads = 6,
-                                   .kv_heads = 3,
-                                   .head_dim = 6,
-                                   .tied = true},
-                                  {.batch_size = 7, .sequence_length = 19, .has_documents = true},
-                                  1};
-static const TestProblem long_llama = {{.toy_encoder_decoder = false,
-                                        .vocab_size = 67,
-                                        .hidden = 16,
-                                        .intermediate = 21,
-                                        .layers = 3,
-                                        .heads = 3,
-                                        .kv_heads = 3,
-                                        .head_dim = 4},
-                                       {3, 300},
-                                       2};
-static const TestProblem reader = {
-    {.toy_encoder_decoder = true,
-     .vocab_size = 53,
-     .hidden = 18,
-     .intermediate = 23,
-     .layers = 5,
-     .heads = 6,
-     .kv_heads = 3,
-     .head_dim = 4,
-     .tied = true},
-    {.batch_size = 7, .sequence_length = 11, .has_documents = true, .encoder_length = 17},
-    3};
+static const TestProblem llama = {
+    .model = {.vocab_size = 101,
+              .hidden = 20,
+              .intermediate = 37,
+              .layers = 5,
+              .heads = 6,
+              .kv_heads = 3,
+              .head_dim = 6,
+              .tied = true},
+    .batch = {.batch_size = 7, .sequence_length = 19, .has_documents = true},
+    .seed = 1,
+};
+static const TestProblem long_llama = {
+    .model =
+        {.vocab_size = 67, .hidden = 16, .intermediate = 21, .layers = 3, .heads = 3, .kv_heads = 3, .head_dim = 4},
+    .batch = {.batch_size = 3, .sequence_length = 300},
+    .seed = 2,
+};
+static const TestProblem encoder_decoder = {
+    .model = {.toy_encoder_decoder = true,
+              .vocab_size = 53,
+              .hidden = 18,
+              .intermediate = 23,
+              .layers = 5,
+              .heads = 6,
+              .kv_heads = 3,
+              .head_dim = 4,
+              .tied = true},
+    .batch = {.batch_size = 7, .sequence_length = 11, .has_documents = true, .encoder_length = 17},
+    .seed = 3,
+};
 
 static const TestLayout layouts[] = {
     {.backend = TEST_NATIVE},
@@ -59,8 +57,8 @@ static const TestLayout layouts[] = {
     {.mesh = {.data = 2, .pipeline = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
     {.mesh = {.tensor = 2, .pipeline = 3}, .micro_batch = 2, .backend = TEST_NATIVE},
     {.mesh = {.data = 2, .tensor = 3}, .shard = SHARD_FSDP, .backend = TEST_NATIVE},
-    {.mesh = {2, 2, 2}, .micro_batch = 1, .backend = TEST_NATIVE},
-    {.mesh = {2, 2, 2},
+    {.mesh = {.data = 2, .tensor = 2, .pipeline = 2}, .micro_batch = 1, .backend = TEST_NATIVE},
+    {.mesh = {.data = 2, .tensor = 2, .pipeline = 2},
      .shard = SHARD_FSDP,
      .micro_batch = 1,
      .activation_checkpointing = true,
@@ -72,10 +70,7 @@ static const TestLayout layouts[] = {
 static void layouts_check(const World *world, TestProblem problem)
 {
     ShortRun expected = short_run_reference(world, problem);
-    for (int i = 0; i < COUNT_OF(layouts); i++) {
-        ShortRun found = short_run_of(world, problem, layouts[i]);
-        short_run_check_equal(&found, &expected, problem, layouts[i]);
-    }
+    short_run_check_layouts(world, &expected, problem, layouts, COUNT_OF(layouts));
 }
 
 static void llama_is_the_same_in_every_layout(const World *world, const char *folder)
@@ -83,67 +78,63 @@ static void llama_is_the_same_in_every_layout(const World *world, const char *fo
     layouts_check(world, llama);
 }
 
-static void sequences_of_several_blocks_are_the_same_in_every_layout(const World *world, const char *folder)
+static void sequences_of_several_gradient_blocks_are_the_same_in_every_layout(const World *world, const char *folder)
 {
     layouts_check(world, long_llama);
 }
 
-static void another_family_is_the_same_in_every_layout(const World *world, const char *folder)
+static void an_encoder_decoder_is_the_same_in_every_layout(const World *world, const char *folder)
 {
-    layouts_check(world, reader);
+    layouts_check(world, encoder_decoder);
 }
 
-/* With biases, dropout, a window, and norms that all heads share. */
-static void the_other_families_are_the_same_in_every_layout(const World *world, const char *folder)
+/* Between them they have biases, dropout, a sliding window, and norms that all heads share. */
+static void qwen3_and_gpt2_are_the_same_in_every_layout(const World *world, const char *folder)
 {
-    static const char *const keys[] = {
-        "model_type: qwen3, attention_bias: true, attention_dropout: 0.2, use_sliding_window: true, sliding_window: 5, "
-        "max_window_layers: 1",
-        "model_type: gpt2, n_positions: 19",
+    TestProblem qwen3 = {
+        .model =
+            {.vocab_size = 53, .hidden = 18, .intermediate = 23, .layers = 3, .heads = 6, .kv_heads = 3, .head_dim = 6},
+        .batch = {.batch_size = 7, .sequence_length = 19, .has_documents = true},
+        .seed = 6,
     };
-    for (int i = 0; i < COUNT_OF(keys); i++)
-        layouts_check(world, (TestProblem){{.toy_encoder_decoder = false,
-                                            .vocab_size = 53,
-                                            .hidden = 18,
-                                            .intermediate = 23,
-                                            .layers = 3,
-                                            .heads = 3 + 3 * !i,
-                                            .kv_heads = 3,
-                                            .head_dim = 6,
-                                            .tied = i,
-                                            .config_keys = keys[i]},
-                                           {.batch_size = 7, .sequence_length = 19, .has_documents = true},
-                                           6});
+    qwen3.model.config_keys = "model_type: qwen3, attention_bias: true, attention_dropout: 0.2, "
+                              "use_sliding_window: true, sliding_window: 5, max_window_layers: 1";
+    layouts_check(world, qwen3);
+
+    TestProblem gpt2 = qwen3;
+    gpt2.model.heads = 3;
+    gpt2.model.tied = true;
+    gpt2.model.config_keys = "model_type: gpt2, n_positions: 19";
+    layouts_check(world, gpt2);
 }
 
 static void t5_is_the_same_in_every_layout(const World *world, const char *folder)
 {
-    layouts_check(world,
-                  (TestProblem){{.toy_encoder_decoder = false,
-                                 .vocab_size = 53,
-                                 .hidden = 18,
-                                 .intermediate = 23,
-                                 .layers = 2,
-                                 .heads = 3,
-                                 .kv_heads = 3,
-                                 .head_dim = 5,
-                                 .tied = true,
-                                 .config_keys = TEST_T5},
-                                {.batch_size = 7, .sequence_length = 19, .has_documents = true, .encoder_length = 23},
-                                10});
+    TestProblem t5 = {
+        .model = {.vocab_size = 53,
+                  .hidden = 18,
+                  .intermediate = 23,
+                  .layers = 2,
+                  .heads = 3,
+                  .kv_heads = 3,
+                  .head_dim = 5,
+                  .tied = true,
+                  .config_keys = TEST_T5},
+        .batch = {.batch_size = 7, .sequence_length = 19, .has_documents = true, .encoder_length = 23},
+        .seed = 10,
+    };
+    layouts_check(world, t5);
 }
 
+/* For larger problems: it takes its own layouts, and compares with one rank on the fast CPU kernels. */
 static void layouts_compare(const World *world, TestProblem problem, const TestLayout *list, int count)
 {
     ShortRun expected = short_run_of(world, problem, (TestLayout){.backend = TEST_NATIVE});
-    for (const TestLayout *layout = list; layout < list + count; layout++) {
-        ShortRun found = short_run_of(world, problem, *layout);
-        short_run_check_equal(&found, &expected, problem, *layout);
-    }
+    short_run_check_layouts(world, &expected, problem, list, count);
 }
 
 /* Of six KV heads the second of three tensor ranks has one, which leaves one of its two context ranks none. */
-static void long_sequences_are_the_same_on_any_context_ranks(const World *world, const char *folder)
+static void context_parallelism_changes_no_bit(const World *world, const char *folder)
 {
     static const TestLayout list[] = {
         {.mesh = {.context = 2}, .backend = TEST_NATIVE},
@@ -158,61 +149,66 @@ static void long_sequences_are_the_same_on_any_context_ranks(const World *world,
          .backend = TEST_NATIVE},
     };
     static const TestProblem problems[] = {
-        {{.toy_encoder_decoder = false,
-          .vocab_size = 31,
-          .hidden = 8,
-          .intermediate = 9,
-          .layers = 4,
-          .heads = 6,
-          .kv_heads = 6,
-          .head_dim = 2,
-          .tied = true,
-          .config_keys = "model_type: qwen3, attention_dropout: 0.2"},
-         {.batch_size = 2, .sequence_length = 790, .has_documents = true},
-         7},
-        {{.toy_encoder_decoder = false,
-          .vocab_size = 31,
-          .hidden = 12,
-          .intermediate = 9,
-          .layers = 4,
-          .heads = 6,
-          .kv_heads = 6,
-          .head_dim = 2,
-          .tied = true,
-          .config_keys = "model_type: gpt2, n_positions: 768"},
-         {.batch_size = 2, .sequence_length = 768, .has_documents = true},
-         8},
-        {{.toy_encoder_decoder = true,
-          .vocab_size = 31,
-          .hidden = 8,
-          .intermediate = 9,
-          .layers = 4,
-          .heads = 6,
-          .kv_heads = 6,
-          .head_dim = 2,
-          .tied = true},
-         {.batch_size = 2, .sequence_length = 20, .encoder_length = 530},
-         9},
-        {{.toy_encoder_decoder = false,
-          .vocab_size = 31,
-          .hidden = 8,
-          .intermediate = 9,
-          .layers = 2,
-          .heads = 6,
-          .kv_heads = 6,
-          .head_dim = 2,
-          .config_keys = TEST_GATED_T5},
-         {.batch_size = 2, .sequence_length = 270, .has_documents = true, .encoder_length = 520},
-         11},
+        {
+            .model = {.vocab_size = 31,
+                      .hidden = 8,
+                      .intermediate = 9,
+                      .layers = 4,
+                      .heads = 6,
+                      .kv_heads = 6,
+                      .head_dim = 2,
+                      .tied = true,
+                      .config_keys = "model_type: qwen3, attention_dropout: 0.2"},
+            .batch = {.batch_size = 2, .sequence_length = 790, .has_documents = true},
+            .seed = 7,
+        },
+        {
+            .model = {.vocab_size = 31,
+                      .hidden = 12,
+                      .intermediate = 9,
+                      .layers = 4,
+                      .heads = 6,
+                      .kv_heads = 6,
+                      .head_dim = 2,
+                      .tied = true,
+                      .config_keys = "model_type: gpt2, n_positions: 768"},
+            .batch = {.batch_size = 2, .sequence_length = 768, .has_documents = true},
+            .seed = 8,
+        },
+        {
+            .model = {.toy_encoder_decoder = true,
+                      .vocab_size = 31,
+                      .hidden = 8,
+                      .intermediate = 9,
+                      .layers = 4,
+                      .heads = 6,
+                      .kv_heads = 6,
+                      .head_dim = 2,
+                      .tied = true},
+            .batch = {.batch_size = 2, .sequence_length = 20, .encoder_length = 530},
+            .seed = 9,
+        },
+        {
+            .model = {.vocab_size = 31,
+                      .hidden = 8,
+                      .intermediate = 9,
+                      .layers = 2,
+                      .heads = 6,
+                      .kv_heads = 6,
+                      .head_dim = 2,
+                      .config_keys = TEST_GATED_T5},
+            .batch = {.batch_size = 2, .sequence_length = 270, .has_documents = true, .encoder_length = 520},
+            .seed = 11,
+        },
     };
     for (int i = 0; i < COUNT_OF(problems); i++)
         layouts_compare(world, problems[i], list, COUNT_OF(list));
 }
 
-#define BALANCED "model_type: mixtral, output_router_logits: true, router_aux_loss_coef: 0.1, "
+#define MOE_WITH_AUX_LOSS "model_type: mixtral, output_router_logits: true, router_aux_loss_coef: 0.1, "
 
 /* Five experts fall unevenly on three leaves. Two leave four of six leaves, and so some tensor ranks, without any. */
-static void experts_are_the_same_in_every_layout(const World *world, const char *folder)
+static void moe_is_the_same_in_every_layout(const World *world, const char *folder)
 {
     static const TestLayout list[] = {
         {.mesh = {.tensor = 6}, .backend = TEST_NATIVE},
@@ -223,34 +219,36 @@ static void experts_are_the_same_in_every_layout(const World *world, const char 
          .micro_batch = 1,
          .backend = TEST_NATIVE},
     };
-    layouts_check(world, (TestProblem){{.toy_encoder_decoder = false,
-                                        .vocab_size = 53,
-                                        .hidden = 18,
-                                        .intermediate = 23,
-                                        .layers = 3,
-                                        .heads = 3,
-                                        .kv_heads = 3,
-                                        .head_dim = 6,
-                                        .config_keys = BALANCED "num_local_experts: 5, num_experts_per_tok: 3"},
-                                       {.batch_size = 7, .sequence_length = 19, .has_documents = true},
-                                       10});
-    layouts_compare(world,
-                    (TestProblem){{.toy_encoder_decoder = false,
-                                   .vocab_size = 31,
-                                   .hidden = 8,
-                                   .intermediate = 9,
-                                   .layers = 4,
-                                   .heads = 6,
-                                   .kv_heads = 6,
-                                   .head_dim = 2,
-                                   .config_keys = BALANCED "num_local_experts: 2, router_jitter_noise: 0.1"},
-                                  {.batch_size = 2, .sequence_length = 530, .has_documents = true},
-                                  11},
-                    list, COUNT_OF(list));
+    TestProblem five_experts = {
+        .model = {.vocab_size = 53,
+                  .hidden = 18,
+                  .intermediate = 23,
+                  .layers = 3,
+                  .heads = 3,
+                  .kv_heads = 3,
+                  .head_dim = 6,
+                  .config_keys = MOE_WITH_AUX_LOSS "num_local_experts: 5, num_experts_per_tok: 3"},
+        .batch = {.batch_size = 7, .sequence_length = 19, .has_documents = true},
+        .seed = 10,
+    };
+    layouts_check(world, five_experts);
+    TestProblem two_experts = {
+        .model = {.vocab_size = 31,
+                  .hidden = 8,
+                  .intermediate = 9,
+                  .layers = 4,
+                  .heads = 6,
+                  .kv_heads = 6,
+                  .head_dim = 2,
+                  .config_keys = MOE_WITH_AUX_LOSS "num_local_experts: 2, router_jitter_noise: 0.1"},
+        .batch = {.batch_size = 2, .sequence_length = 530, .has_documents = true},
+        .seed = 11,
+    };
+    layouts_compare(world, two_experts, list, COUNT_OF(list));
 }
 
-/* Every block of the second model shares parameters with the first block. */
-static void interleaved_stages_give_the_same(const World *world, const char *folder)
+/* Every layer of the encoder-decoder shares parameters with its first layer. */
+static void the_interleaved_schedule_changes_no_bit(const World *world, const char *folder)
 {
     static const TestLayout list[] = {
         {.mesh = {.pipeline = 2, .virtual_stages = 2}, .micro_batch = 1, .backend = TEST_DEFERRED},
@@ -265,7 +263,7 @@ static void interleaved_stages_give_the_same(const World *world, const char *fol
          .micro_batch = 1,
          .backend = TEST_DEFERRED},
     };
-    TestProblem problems[] = {llama, reader};
+    TestProblem problems[] = {llama, encoder_decoder};
     for (int i = 0; i < COUNT_OF(problems); i++) {
         problems[i].model.layers = 7;
         layouts_compare(world, problems[i], list, COUNT_OF(list));
@@ -274,17 +272,18 @@ static void interleaved_stages_give_the_same(const World *world, const char *fol
 
 static void a_real_vocabulary_splits_unevenly(const World *world, const char *folder)
 {
-    TestProblem problem = {{.toy_encoder_decoder = false,
-                            .vocab_size = 50257,
-                            .hidden = 4,
-                            .intermediate = 5,
-                            .layers = 2,
-                            .heads = 2,
-                            .kv_heads = 2,
-                            .head_dim = 2},
-                           {3, 130},
-                           4};
-    TestLayout layout = {.mesh = {2, 2, 2}, .shard = SHARD_FSDP, .backend = TEST_NATIVE};
+    TestProblem problem = {
+        .model = {.vocab_size = 50257,
+                  .hidden = 4,
+                  .intermediate = 5,
+                  .layers = 2,
+                  .heads = 2,
+                  .kv_heads = 2,
+                  .head_dim = 2},
+        .batch = {.batch_size = 3, .sequence_length = 130},
+        .seed = 4,
+    };
+    TestLayout layout = {.mesh = {.data = 2, .tensor = 2, .pipeline = 2}, .shard = SHARD_FSDP, .backend = TEST_NATIVE};
     layouts_compare(world, problem, &layout, 1);
 }
 
@@ -306,7 +305,7 @@ static TestProblem problem_draw(Rng *rng, int64_t seed)
                                        "model_type: qwen2",
                                        "model_type: qwen3, attention_dropout: 0.1",
                                        "model_type: llama, mlp_bias: true",
-                                       (BALANCED "num_local_experts: 6, num_experts_per_tok: 4")};
+                                       (MOE_WITH_AUX_LOSS "num_local_experts: 6, num_experts_per_tok: 4")};
     model->config_keys = keys[seed % COUNT_OF(keys)];
     problem.batch.batch_size = rng_integer(rng, 1, 6);
     problem.batch.sequence_length = rng_integer(rng, 2, 30) + (rng_one_in(rng, 6) ? GRADIENT_BLOCK_ROWS : 0);
@@ -319,14 +318,15 @@ static TestProblem problem_draw(Rng *rng, int64_t seed)
 static TestLayout layout_draw(Rng *rng, const World *world, TestProblem problem)
 {
     TestLayout layout = {0};
-    MeshShape *ranks = &layout.mesh;
-    ranks->tensor = rng_integer(rng, 1, problem.model.kv_heads);
-    ranks->pipeline = rng_integer(rng, 1, min_i64(problem.model.layers, world->size / ranks->tensor));
-    ranks->context = rng_integer(
-        rng, 1, min_i64(problem.model.kv_heads / ranks->tensor, world->size / mesh_shape_world_size(*ranks)));
-    ranks->context = problem.model.splices ? 1 : ranks->context;
-    ranks->data = rng_integer(rng, 1, world->size / mesh_shape_world_size(*ranks));
-    ranks->virtual_stages = ranks->pipeline > 1 ? rng_integer(rng, 1, problem.model.layers / ranks->pipeline) : 1;
+    MeshShape *mesh = &layout.mesh;
+    mesh->tensor = rng_integer(rng, 1, problem.model.kv_heads);
+    mesh->pipeline = rng_integer(rng, 1, min_i64(problem.model.layers, world->size / mesh->tensor));
+    mesh->context =
+        rng_integer(rng, 1, min_i64(problem.model.kv_heads / mesh->tensor, world->size / mesh_shape_world_size(*mesh)));
+    if (problem.model.splices)
+        mesh->context = 1;
+    mesh->data = rng_integer(rng, 1, world->size / mesh_shape_world_size(*mesh));
+    mesh->virtual_stages = mesh->pipeline > 1 ? rng_integer(rng, 1, problem.model.layers / mesh->pipeline) : 1;
     layout.shard = rng_one_in(rng, 2) ? SHARD_FSDP : SHARD_ZERO1;
     layout.micro_batch = rng_integer(rng, 1, problem.batch.batch_size);
     layout.activation_checkpointing = rng_one_in(rng, 2);
@@ -367,10 +367,10 @@ static void drawn_models_survive_two_resumes_on_drawn_layouts(const World *world
 /* One feature of one sequence is NaN, so only one data rank's stages see anything amiss. */
 static void a_diverged_step_changes_nothing_in_any_layout(const World *world, const char *folder)
 {
-    ShortRun expected = short_run_reference(world, reader);
+    ShortRun expected = short_run_reference(world, encoder_decoder);
     for (int i = 0; i < COUNT_OF(layouts); i++) {
         Pool pool = {0};
-        ModelFixture *fixture = model_fixture_open(&pool, world, reader, layouts[i]);
+        ModelFixture *fixture = model_fixture_open(&pool, world, encoder_decoder, layouts[i]);
         for (int step = 0; fixture && step < 2; step++) {
             uint64_t before = train_state_fingerprint(&fixture->state);
             model_fixture_fill_batch(fixture, step);
@@ -391,13 +391,13 @@ int main(void)
 {
     static const RankTest tests[] = {
         RANK_TEST(llama_is_the_same_in_every_layout),
-        RANK_TEST(sequences_of_several_blocks_are_the_same_in_every_layout),
-        RANK_TEST(another_family_is_the_same_in_every_layout),
-        RANK_TEST(the_other_families_are_the_same_in_every_layout),
+        RANK_TEST(sequences_of_several_gradient_blocks_are_the_same_in_every_layout),
+        RANK_TEST(an_encoder_decoder_is_the_same_in_every_layout),
+        RANK_TEST(qwen3_and_gpt2_are_the_same_in_every_layout),
         RANK_TEST(t5_is_the_same_in_every_layout),
-        RANK_TEST(long_sequences_are_the_same_on_any_context_ranks),
-        RANK_TEST(experts_are_the_same_in_every_layout),
-        RANK_TEST(interleaved_stages_give_the_same),
+        RANK_TEST(context_parallelism_changes_no_bit),
+        RANK_TEST(moe_is_the_same_in_every_layout),
+        RANK_TEST(the_interleaved_schedule_changes_no_bit),
         RANK_TEST(a_real_vocabulary_splits_unevenly),
         RANK_TEST(drawn_models_survive_two_resumes_on_drawn_layouts),
         RANK_TEST(a_diverged_step_changes_nothing_in_any_layout),

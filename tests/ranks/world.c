@@ -1,4 +1,4 @@
-/* Collectives over host values. Runs on 5 ranks, so that no tree is full. */
+/* The collectives in host memory, and resharding. It runs on 5 ranks, so that no binomial tree is full. */
 #include <string.h>
 
 #include "core/math/random.h"
@@ -6,7 +6,7 @@
 #include "tests/ranks/check.h"
 #include "tests/support/backends.h"
 
-static void every_root_reaches_every_rank(const World *world, const char *folder)
+static void a_broadcast_from_any_root_reaches_every_rank(const World *world, const char *folder)
 {
     for (int root = 0; root < world->size; root++) {
         int value = 100 + world->rank;
@@ -21,7 +21,7 @@ static void text_join(void *left, const void *right, int64_t bytes)
     snprintf((char *)left + used, (size_t)bytes - used, "%s", (const char *)right);
 }
 
-static void values_combine_in_rank_order(const World *world, const char *folder)
+static void an_all_reduce_combines_in_rank_order(const World *world, const char *folder)
 {
     char text[1000] = {(char)('a' + world->rank)};
     world_all_reduce(world, text, sizeof text, text_join);
@@ -55,14 +55,14 @@ static Slice slice_create(Pool *pool, Range rows, Range columns)
 }
 
 /* Each element is its own index in the whole tensor. */
-static float element_at(const Slice *slice, int64_t index, int64_t whole_columns)
+static float element_at(const Slice *slice, int64_t index, int64_t global_columns)
 {
     int64_t row = slice->first_row + index / slice->values.columns;
-    return (float)(row * whole_columns + slice->first_column + index % slice->values.columns);
+    return (float)(row * global_columns + slice->first_column + index % slice->values.columns);
 }
 
-/* Rank 1 holds all columns but the first, which rank 3 holds. The last tensor is too large to travel in one piece. */
-static void any_rectangle_can_be_had_from_other_ranks(const World *world, const char *folder)
+/* Rank 1 holds all columns but the first, which rank 3 holds. The last tensor is too large to travel in one chunk. */
+static void resharding_fills_any_rectangle_from_other_ranks(const World *world, const char *folder)
 {
     enum { ROUNDS = 20 };
     for (uint64_t round = 0; round <= ROUNDS; round++) {
@@ -86,10 +86,10 @@ static void any_rectangle_can_be_had_from_other_ranks(const World *world, const 
 int main(void)
 {
     static const RankTest tests[] = {
-        RANK_TEST(every_root_reaches_every_rank),
-        RANK_TEST(values_combine_in_rank_order),
+        RANK_TEST(a_broadcast_from_any_root_reaches_every_rank),
+        RANK_TEST(an_all_reduce_combines_in_rank_order),
         RANK_TEST(all_ranks_learn_the_first_failure),
-        RANK_TEST(any_rectangle_can_be_had_from_other_ranks),
+        RANK_TEST(resharding_fills_any_rectangle_from_other_ranks),
     };
     return rank_tests_main(tests, COUNT_OF(tests));
 }

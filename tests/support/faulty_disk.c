@@ -18,20 +18,21 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static long setting(const char *name)
+static long number_from_environment(const char *name)
 {
     const char *text = getenv(name);
     return text ? strtol(text, NULL, 10) : 0;
 }
 
-static void call_count(void)
+static void call_count_and_maybe_kill(void)
 {
     static atomic_long calls;
-    if (++calls == setting("DISK_KILL_AT") && setting("DISK_KILL_RANK") == setting("OMPI_COMM_WORLD_RANK"))
+    if (++calls == number_from_environment("DISK_KILL_AT") &&
+        number_from_environment("DISK_KILL_RANK") == number_from_environment("OMPI_COMM_WORLD_RANK"))
         kill(getpid(), SIGKILL);
 }
 
-static bool file_is_chosen(int descriptor, const char *name)
+static bool file_matches(int descriptor, const char *name)
 {
     const char *pattern = getenv(name);
     char link[64];
@@ -40,7 +41,7 @@ static bool file_is_chosen(int descriptor, const char *name)
     return pattern && readlink(link, path, sizeof path - 1) > 0 && fnmatch(pattern, path, 0) == 0;
 }
 
-static void call_hold(void)
+static void hold_until_released(void)
 {
     FILE *held = fopen("held", "we");
     if (!held || fputs("held\n", held) < 0 || fclose(held) != 0)
@@ -51,10 +52,10 @@ static void call_hold(void)
 
 int fsync(int fd)
 {
-    call_count();
-    if (file_is_chosen(fd, "DISK_HOLD"))
-        call_hold();
-    if (!file_is_chosen(fd, "DISK_FULL"))
+    call_count_and_maybe_kill();
+    if (file_matches(fd, "DISK_HOLD"))
+        hold_until_released();
+    if (!file_matches(fd, "DISK_FULL"))
         return (int)syscall(SYS_fsync, fd);
     errno = ENOSPC;
     return -1;
@@ -71,12 +72,14 @@ int flock(int fd, int operation)
 
 int rename(const char *old, const char *new)
 {
-    call_count();
+    call_count_and_maybe_kill();
     return renameat(AT_FDCWD, old, AT_FDCWD, new);
 }
 
 int remove(const char *filename)
 {
-    call_count();
-    return unlink(filename) == 0 ? 0 : errno == EISDIR ? rmdir(filename) : -1;
+    call_count_and_maybe_kill();
+    if (unlink(filename) == 0)
+        return 0;
+    return errno == EISDIR ? rmdir(filename) : -1;
 }

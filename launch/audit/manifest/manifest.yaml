@@ -63,6 +63,14 @@ dependencies:
     differs: unchanged, and linked as a shared library
     cmake: [HDF5]
     debian: hdf5
+  - name: hwloc
+    use: finding the host's cores, which the ranks divide among themselves
+    source: https://www.open-mpi.org/projects/hwloc/
+    revision: the system's, from 2.5 on
+    licence: BSD-3-Clause
+    differs: unchanged, and linked as a shared library
+    cmake: [HWLOC]
+    debian: hwloc
   - name: jansson
     use: JSON
     source: https://github.com/akheron/jansson
@@ -243,7 +251,6 @@ bundled:
   - {name: e2fsprogs, licence: MIT-SIPB} # libcom_err, by its sources' headers
   - {name: gmp, licence: LGPL-3.0-or-later}
   - {name: gnutls28, licence: LGPL-2.1-or-later AND LGPL-3.0-or-later}
-  - {name: hwloc, licence: BSD-3-Clause}
   - {name: keyutils, licence: LGPL-2.0-or-later}
   - {name: krb5, licence: BSD-2-Clause AND BSD-4-Clause AND MIT-US-export}
   - {name: libaec, licence: BSD-2-Clause}

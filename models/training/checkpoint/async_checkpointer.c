@@ -1,3 +1,4 @@
+/* A save goes through three phases, each a background task. Between them the main thread makes the collective calls. */
 #include "models/training/checkpoint/async_checkpointer.h"
 
 #include <math.h>
@@ -9,244 +10,265 @@
 #include "parallel/checkpoint/host_slices.h"
 #include "parallel/checkpoint/writer.h"
 
-/* The same on every rank. Only rank 0 has work in the last two. */
-typedef enum { PHASE_IDLE, PHASE_FILLING, PHASE_FINISHING, PHASE_PRUNING } Phase;
+/* The phase is the same on every rank. */
+typedef enum {
+    PHASE_IDLE,
+    PHASE_WRITING,    /* every rank writes its shard file */
+    PHASE_COMMITTING, /* rank 0 writes the manifest and renames the folder */
+    PHASE_PRUNING,    /* rank 0 removes old checkpoints */
+} SavePhase;
 
-/* All that the thread needs of one save. */
+/* All that the background thread needs of one save. */
 typedef struct {
     Pool pool;
-    SavedStep point;
+    SavedStep saved_step;
     NumberText fingerprint;
-    CheckpointWriter draft;
+    CheckpointWriter writer;
     CheckpointAssets assets;
-    json_t *description; /* on rank 0 */
-    StringList notices;  /* of the pruning after it */
-} Save;
+    json_t *manifest;         /* only rank 0 has it */
+    StringList prune_notices; /* for the main thread to log */
+} PendingSave;
 
 struct AsyncCheckpointer {
     Pool *pool;
-    TrainEngine *learner;
+    TrainEngine *engine;
     const World *world;
-    const Recipe *recipe;
     RunOutput *output;
 
-    Phase phase;
+    SavePhase phase;
     BackgroundTask task;
-    Save save;
-    int64_t newest;
-    bool prune_due, trusted;
+    PendingSave save;
+    int64_t latest_step;
+    bool prune_due, pruning_allowed;
 
-    Pool copy_pool;
-    SliceList copy; /* kept from save to save, since fresh pages cost more than the copying */
-    bool has_copy, told_of_no_room;
+    Pool host_copy_pool;
+    SliceList
+        host_copy; /* it is kept from save to save, since page faults on fresh memory cost more than the copying */
+    bool has_host_copy, warned_of_host_memory;
 };
 
-static void saver_close(void *untyped)
+static void checkpointer_close(void *untyped)
 {
-    AsyncCheckpointer *saver = untyped;
-    ASSERT(saver->phase == PHASE_IDLE);
-    pool_free(&saver->save.pool);
-    pool_free(&saver->copy_pool);
+    AsyncCheckpointer *checkpointer = untyped;
+    ASSERT(checkpointer->phase == PHASE_IDLE);
+    pool_free(&checkpointer->save.pool);
+    pool_free(&checkpointer->host_copy_pool);
 }
 
-AsyncCheckpointer *checkpointer_open(Pool *pool, TrainEngine *learner, RunOutput *output)
+AsyncCheckpointer *checkpointer_open(Pool *pool, TrainEngine *engine, RunOutput *output)
 {
-    AsyncCheckpointer *saver = POOL_NEW(pool, AsyncCheckpointer, 1);
-    *saver = (AsyncCheckpointer){.pool = pool,
-                                 .learner = learner,
-                                 .world = learner->context.world,
-                                 .recipe = &learner->context.job->recipe,
-                                 .output = output};
-    pool_defer(pool, saver_close, saver);
-    return saver;
+    AsyncCheckpointer *checkpointer = POOL_NEW(pool, AsyncCheckpointer, 1);
+    *checkpointer =
+        (AsyncCheckpointer){.pool = pool, .engine = engine, .world = engine->context.world, .output = output};
+    pool_defer(pool, checkpointer_close, checkpointer);
+    return checkpointer;
 }
 
-static bool fill_work(void *untyped, Error *error)
+static bool write_task(void *untyped, Error *error)
 {
-    const AsyncCheckpointer *saver = untyped;
-    return checkpoint_writer_write(&saver->save.draft, NULL, saver->copy, error);
+    const AsyncCheckpointer *checkpointer = untyped;
+    return checkpoint_writer_write(&checkpointer->save.writer, NULL, checkpointer->host_copy, error);
 }
 
-/* The metrics reach the disk before the manifest that vouches for them. */
-static bool finish_work(void *untyped, Error *error)
+/* The metrics reach the disk before the manifest that holds their digest. */
+static bool commit_task(void *untyped, Error *error)
 {
-    const AsyncCheckpointer *saver = untyped;
-    const Save *save = &saver->save;
-    return guarded_file_sync(&saver->output->metrics.file, error) && folder_lock_check(&saver->output->lock, error) &&
-           checkpoint_writer_commit(&save->draft, save->assets, save->description, error);
+    const AsyncCheckpointer *checkpointer = untyped;
+    const PendingSave *save = &checkpointer->save;
+    return guarded_file_sync(&checkpointer->output->metrics.file, error) &&
+           folder_lock_check(&checkpointer->output->lock, error) &&
+           checkpoint_writer_commit(&save->writer, save->assets, save->manifest, error);
 }
 
-static bool prune_work(void *untyped, Error *error)
+static bool prune_task(void *untyped, Error *error)
 {
-    AsyncCheckpointer *saver = untyped;
-    RunOutput *output = saver->output;
+    AsyncCheckpointer *checkpointer = untyped;
+    PendingSave *save = &checkpointer->save;
+    RunOutput *output = checkpointer->output;
     if (!folder_lock_check(&output->lock, error))
         return false;
-    retention_prune(&saver->save.pool, output->lock.path, saver->recipe, &output->saved, &saver->save.notices);
+    retention_prune(&save->pool, output->lock.path, &output->job->recipe, &output->saved, &save->prune_notices);
     return fork_parent_unpin(output->lock.path, error);
 }
 
-static void leader_start(AsyncCheckpointer *saver, Phase phase, bool (*work)(void *saver, Error *error))
+static void phase_start_on_rank_0(AsyncCheckpointer *checkpointer, SavePhase phase,
+                                  bool (*task)(void *checkpointer, Error *error))
 {
-    saver->phase = phase;
-    if (saver->world->rank == 0)
-        background_task_start(&saver->task, work, saver);
+    checkpointer->phase = phase;
+    if (checkpointer->world->rank == 0)
+        background_task_start(&checkpointer->task, task, checkpointer);
 }
 
-static bool save_abandon(AsyncCheckpointer *saver, Error *error)
+/* Returns false. */
+static bool save_abort(AsyncCheckpointer *checkpointer, Error *error)
 {
-    /* In a folder that another job has taken over, the unfinished checkpoint may be that job's. */
-    if (saver->world->rank == 0 && folder_lock_check(&saver->output->lock, &(Error){0}))
-        checkpoint_writer_abort(&saver->save.draft, error);
-    error_prefix(error, "step %lld was not saved: ", (long long)saver->save.point.step);
+    /* In a folder that another job has taken over, the partial checkpoint may be that job's. */
+    if (checkpointer->world->rank == 0 && folder_lock_check(&checkpointer->output->lock, &(Error){0}))
+        checkpoint_writer_abort(&checkpointer->save.writer, error);
+    error_prefix(error, "step %lld was not saved: ", (long long)checkpointer->save.saved_step.step);
     error->kind = ERROR_FAILED;
-    saver->phase = PHASE_IDLE;
+    checkpointer->phase = PHASE_IDLE;
     return false;
 }
 
-static bool filling_end(AsyncCheckpointer *saver, bool ok, Error *error)
+static bool writing_end(AsyncCheckpointer *checkpointer, bool written, Error *error)
 {
-    if (!world_all_ok(saver->world, ok, error))
-        return save_abandon(saver, error);
-    checkpoint_writer_gather(&saver->save.pool, &saver->save.draft);
-    leader_start(saver, PHASE_FINISHING, finish_work);
+    if (!world_all_ok(checkpointer->world, written, error))
+        return save_abort(checkpointer, error);
+    checkpoint_writer_gather(&checkpointer->save.pool, &checkpointer->save.writer);
+    phase_start_on_rank_0(checkpointer, PHASE_COMMITTING, commit_task);
     return true;
 }
 
-static bool finishing_end(AsyncCheckpointer *saver, bool ok, Error *error)
+static bool committing_end(AsyncCheckpointer *checkpointer, bool committed, Error *error)
 {
-    const World *world = saver->world;
-    const Save *save = &saver->save;
-    if (!world_all_ok(world, ok, error))
-        return save_abandon(saver, error);
-    saver->phase = PHASE_IDLE;
-    saver->newest = save->point.step;
-    saver->prune_due = true;
-    RunOutput *output = saver->output;
-    POOL_APPEND(saver->pool, output->saved.items, output->saved.count, save->point);
-    ok = world->rank != 0 ||
-         lineage_set_parent(&output->lineage, output->lock.path, save->point.step, save->fingerprint.text, error);
+    const World *world = checkpointer->world;
+    if (!world_all_ok(world, committed, error))
+        return save_abort(checkpointer, error);
+    const PendingSave *save = &checkpointer->save;
+    RunOutput *output = checkpointer->output;
+    checkpointer->phase = PHASE_IDLE;
+    checkpointer->latest_step = save->saved_step.step;
+    checkpointer->prune_due = true;
+    POOL_APPEND(checkpointer->pool, output->saved.items, output->saved.count, save->saved_step);
+    bool ok = world->rank != 0 || lineage_set_parent(&output->lineage, output->lock.path, save->saved_step.step,
+                                                     save->fingerprint.text, error);
     return world_all_ok(world, ok, error);
 }
 
-static bool phase_end(AsyncCheckpointer *saver, Error *error)
+static bool pruning_end(AsyncCheckpointer *checkpointer, bool pruned, Error *error)
 {
-    bool ok = background_task_wait(&saver->task, error);
-    if (saver->phase == PHASE_FILLING)
-        return filling_end(saver, ok, error);
-    if (saver->phase == PHASE_FINISHING)
-        return finishing_end(saver, ok, error);
-    saver->phase = PHASE_IDLE;
-    run_output_log_notices(saver->output, saver->save.notices);
-    return world_all_ok(saver->world, ok, error);
+    checkpointer->phase = PHASE_IDLE;
+    run_output_log_notices(checkpointer->output, checkpointer->save.prune_notices);
+    return world_all_ok(checkpointer->world, pruned, error);
 }
 
-bool checkpointer_advance(AsyncCheckpointer *saver, bool waits, Error *error)
+static bool phase_end(AsyncCheckpointer *checkpointer, Error *error)
+{
+    bool ok = background_task_wait(&checkpointer->task, error);
+    if (checkpointer->phase == PHASE_WRITING)
+        return writing_end(checkpointer, ok, error);
+    if (checkpointer->phase == PHASE_COMMITTING)
+        return committing_end(checkpointer, ok, error);
+    return pruning_end(checkpointer, ok, error);
+}
+
+bool checkpointer_advance(AsyncCheckpointer *checkpointer, bool blocking, Error *error)
 {
     for (;;) {
-        if (saver->phase == PHASE_IDLE && saver->prune_due && saver->trusted) {
-            saver->prune_due = false;
-            leader_start(saver, PHASE_PRUNING, prune_work);
+        if (checkpointer->phase == PHASE_IDLE) {
+            if (!checkpointer->prune_due || !checkpointer->pruning_allowed)
+                return true;
+            checkpointer->prune_due = false;
+            phase_start_on_rank_0(checkpointer, PHASE_PRUNING, prune_task);
         }
-        if (saver->phase == PHASE_IDLE || (!waits && !world_min(saver->world, background_task_is_done(&saver->task))))
+        if (!blocking && !world_min(checkpointer->world, background_task_is_done(&checkpointer->task)))
             return true;
-        if (!phase_end(saver, error))
+        if (!phase_end(checkpointer, error))
             return false;
     }
 }
 
-/* What this rank may still take of its host's memory. On a processor the copy also counts against the plan's limit. */
-static int64_t host_room(const TrainContext *lesson, int64_t step)
+/* Returns how much more host memory this rank may use. On a CPU the copy also counts against the plan's limit. */
+static int64_t host_memory_spare(const TrainContext *context, int64_t step)
 {
-    const World *world = lesson->world;
-    int64_t room = min_i64(world->host_memory - host_memory_peak(), host_memory_available() / world->local_size);
-    int stage = curriculum_locate(&lesson->job->recipe.curriculum, step).stage;
-    int64_t unplanned = lesson->plan->resources.memory - lesson->plan->stages[stage].peak_bytes;
-    return backend_is_gpu(lesson->backend) ? room : min_i64(room, unplanned);
+    const World *world = context->world;
+    int64_t spare = min_i64(world->host_memory - host_memory_peak(), host_memory_available() / world->local_size);
+    if (backend_is_gpu(context->backend))
+        return spare;
+    int stage = curriculum_locate(&context->job->recipe.curriculum, step).stage;
+    return min_i64(spare, context->plan->resources.memory - context->plan->stages[stage].peak_bytes);
 }
 
-/* Every rank gets a copy or none does, since all wait for the slowest. */
-static bool copy_reserve(AsyncCheckpointer *saver)
+/* Collective. Every rank gets a host copy or none does, since all wait for the slowest. Returns whether they have. */
+static bool host_copy_reserve(AsyncCheckpointer *checkpointer)
 {
-    if (saver->has_copy)
+    if (checkpointer->has_host_copy)
         return true;
-    const TrainEngine *learner = saver->learner;
-    int64_t room = host_room(&learner->context, learner->progress.step);
-    int64_t lacking = world_max(saver->world, slices_bytes(learner->state.owned_slices) - room);
-    saver->has_copy = lacking <= 0;
-    if (saver->has_copy)
-        saver->copy = slices_alloc_on_host(&saver->copy_pool, learner->state.owned_slices);
-    else if (!saver->told_of_no_room)
-        log_notice(
-            learner->context.log,
-            "training waits while checkpoints are written: a rank lacks %s of host memory for a copy of its state",
-            number_format_size(lacking).text);
-    saver->told_of_no_room |= !saver->has_copy;
-    return saver->has_copy;
-}
-
-/* It shares no value with anything that the main thread goes on using. */
-static json_t *description_create(const AsyncCheckpointer *saver, const char *fingerprint)
-{
-    const TrainEngine *learner = saver->learner;
-    json_t *shared = train_checkpoint_build_manifest(learner->context.job, learner->context.plan, &learner->progress,
-                                                     &learner->state, fingerprint);
-    json_object_update(shared, saver->output->lineage.keys);
-    json_object_set_new(shared, "metrics_sha256", json_string(sha256_peek(&saver->output->metrics.hash).hex));
-    json_t *own = json_deep_copy(shared);
-    json_decref(shared);
-    return own;
-}
-
-static bool save_begin(AsyncCheckpointer *saver, const StepMetrics *record, Error *error)
-{
-    const TrainEngine *learner = saver->learner;
-    Save *save = &saver->save;
-    pool_free(&save->pool);
-    NumberText fingerprint = fingerprint_text(record->result.fingerprint);
-    SavedStep point = {.step = record->step,
-                       .loss = record->result.loss,
-                       .validation_loss = record->evaluated ? record->validation_loss : NAN};
-    *save = (Save){.point = point, .fingerprint = fingerprint};
-    save->assets = model_assets_checkpoint_files(&save->pool, &learner->context.job->assets);
-    if (saver->world->rank == 0)
-        save->description = json_own(&save->pool, description_create(saver, fingerprint.text));
-    saver->trusted = false;
-    const char *folder = run_checkpoint_path(&save->pool, saver->output->lock.path, record->step);
-    bool is_ours = saver->world->rank != 0 || folder_lock_check(&saver->output->lock, error);
-    return (world_all_ok(saver->world, is_ours, error) &&
-            checkpoint_writer_begin(&save->pool, saver->world, learner->state.owned_slices, folder, &save->draft,
-                                    error)) ||
-           save_abandon(saver, error);
-}
-
-bool checkpointer_save(AsyncCheckpointer *saver, const StepMetrics *record, bool waits, Error *error)
-{
-    const TrainState *state = &saver->learner->state;
-    if (!checkpointer_advance(saver, true, error) || !save_begin(saver, record, error))
-        return false;
-    if (!waits && copy_reserve(saver)) {
-        slices_download(state->backend, state->owned_slices, saver->copy);
-        saver->phase = PHASE_FILLING;
-        background_task_start(&saver->task, fill_work, saver);
+    const TrainEngine *engine = checkpointer->engine;
+    int64_t spare = host_memory_spare(&engine->context, engine->progress.step);
+    int64_t lacking = world_max(checkpointer->world, slices_bytes(engine->state.owned_slices) - spare);
+    if (lacking <= 0) {
+        checkpointer->host_copy = slices_alloc_on_host(&checkpointer->host_copy_pool, engine->state.owned_slices);
+        checkpointer->has_host_copy = true;
         return true;
     }
-    pool_free(&saver->copy_pool);
-    saver->has_copy = false;
-    if (!filling_end(saver, checkpoint_writer_write(&saver->save.draft, state->backend, state->owned_slices, error),
-                     error) ||
-        !checkpointer_advance(saver, true, error))
-        return false;
-    saver->learner->checkpoint_folder = saver->save.draft.folder;
+    if (!checkpointer->warned_of_host_memory)
+        log_notice(
+            engine->context.log,
+            "training waits while checkpoints are written: a rank lacks %s of host memory for a copy of its state",
+            number_format_size(lacking).text);
+    checkpointer->warned_of_host_memory = true;
+    return false;
+}
+
+/* Returns a deep copy, which shares no value with anything that the main thread goes on using. */
+static json_t *manifest_create(const AsyncCheckpointer *checkpointer, const char *fingerprint)
+{
+    const TrainEngine *engine = checkpointer->engine;
+    RunOutput *output = checkpointer->output;
+    json_t *manifest = train_checkpoint_build_manifest(engine->context.job, engine->context.plan, &engine->progress,
+                                                       &engine->state, fingerprint);
+    json_object_update(manifest, output->lineage.keys);
+    json_object_set_new(manifest, "metrics_sha256", json_string(sha256_peek(&output->metrics.hash).hex));
+    json_t *copy = json_deep_copy(manifest);
+    json_decref(manifest);
+    return copy;
+}
+
+static bool save_begin(AsyncCheckpointer *checkpointer, const StepMetrics *metrics, Error *error)
+{
+    const World *world = checkpointer->world;
+    const TrainEngine *engine = checkpointer->engine;
+    FolderLock *lock = &checkpointer->output->lock;
+    PendingSave *save = &checkpointer->save;
+    pool_free(&save->pool);
+    *save = (PendingSave){
+        .saved_step = {.step = metrics->step,
+                       .loss = metrics->result.loss,
+                       .validation_loss = metrics->evaluated ? metrics->validation_loss : NAN},
+        .fingerprint = fingerprint_text(metrics->result.fingerprint),
+    };
+    save->assets = model_assets_checkpoint_files(&save->pool, &engine->context.job->assets);
+    if (world->rank == 0)
+        save->manifest = json_own(&save->pool, manifest_create(checkpointer, save->fingerprint.text));
+    checkpointer->pruning_allowed = false;
+
+    const char *folder = run_checkpoint_path(&save->pool, lock->path, metrics->step);
+    bool has_lock = world->rank != 0 || folder_lock_check(lock, error);
+    if (!world_all_ok(world, has_lock, error) ||
+        !checkpoint_writer_begin(&save->pool, world, engine->state.owned_slices, folder, &save->writer, error))
+        return save_abort(checkpointer, error);
     return true;
 }
 
-void checkpointer_allow_pruning(AsyncCheckpointer *saver)
+bool checkpointer_save(AsyncCheckpointer *checkpointer, const StepMetrics *metrics, bool blocking, Error *error)
 {
-    saver->trusted = true;
+    if (!checkpointer_advance(checkpointer, true, error) || !save_begin(checkpointer, metrics, error))
+        return false;
+    const TrainState *state = &checkpointer->engine->state;
+    if (!blocking && host_copy_reserve(checkpointer)) {
+        slices_download(state->backend, state->owned_slices, checkpointer->host_copy);
+        checkpointer->phase = PHASE_WRITING;
+        background_task_start(&checkpointer->task, write_task, checkpointer);
+        return true;
+    }
+
+    pool_free(&checkpointer->host_copy_pool);
+    checkpointer->has_host_copy = false;
+    bool written = checkpoint_writer_write(&checkpointer->save.writer, state->backend, state->owned_slices, error);
+    if (!writing_end(checkpointer, written, error) || !checkpointer_advance(checkpointer, true, error))
+        return false;
+    checkpointer->engine->checkpoint_folder = checkpointer->save.writer.folder;
+    return true;
 }
 
-int64_t checkpointer_latest_step(const AsyncCheckpointer *saver)
+void checkpointer_allow_pruning(AsyncCheckpointer *checkpointer)
 {
-    return saver->newest;
+    checkpointer->pruning_allowed = true;
+}
+
+int64_t checkpointer_latest_step(const AsyncCheckpointer *checkpointer)
+{
+    return checkpointer->latest_step;
 }

@@ -1,24 +1,27 @@
-/* Writes a run's checkpoints and prunes the old ones. Where memory allows, the state is copied to the host and a thread
- * does the rest, while the ranks agree between steps on how far it has come. Every call is collective. */
+/* The async checkpointer saves a run's checkpoints, and prunes the old ones. Where host memory allows, the state is
+ * copied there and a background thread does the rest, while the ranks agree between steps on how far it has come.
+ * Otherwise the save blocks. Every call that can fail is collective. */
 #pragma once
 
 #include "models/training/run_output.h"
 
 typedef struct AsyncCheckpointer AsyncCheckpointer;
 
-/* Wait for the saver before the pool is freed. */
-AsyncCheckpointer *checkpointer_open(Pool *pool, TrainEngine *learner, RunOutput *output);
+/* Before the pool is freed, a blocking checkpointer_advance must have finished all work. */
+AsyncCheckpointer *checkpointer_open(Pool *pool, TrainEngine *engine, RunOutput *output);
 
-/* Saves the learner's present state, which `record` led to, once any earlier save is complete. Without `waits`, the
- * checkpoint comes about during later calls. A save that waits also gives up the copy's memory, so a stage must end
- * with one. */
-MUST_CHECK bool checkpointer_save(AsyncCheckpointer *saver, const StepMetrics *record, bool waits, Error *error);
+/* Saves the engine's present state, after waiting for any earlier save. `metrics` are those of the step that led to it.
+ * Unless `blocking`, the checkpoint is completed during later calls. A blocking save also frees the host copy, which
+ * has the present layout, so every curriculum stage must end with one. */
+MUST_CHECK bool checkpointer_save(AsyncCheckpointer *checkpointer, const StepMetrics *metrics, bool blocking,
+                                  Error *error);
 
-/* The newest save has proved sound, and once it is complete may replace older ones. */
-void checkpointer_allow_pruning(AsyncCheckpointer *saver);
+/* Declares that the newest save has healthy weights. Once it is complete, older checkpoints may be pruned. */
+void checkpointer_allow_pruning(AsyncCheckpointer *checkpointer);
 
-/* Moves the work on, and with `waits` to its end. A failure in the background shows here, or in the next save. */
-MUST_CHECK bool checkpointer_advance(AsyncCheckpointer *saver, bool waits, Error *error);
+/* Starts the next phase of a save if all ranks are ready, or with `blocking` runs the save to its end. A failure in the
+ * background is reported here, or by the next save. */
+MUST_CHECK bool checkpointer_advance(AsyncCheckpointer *checkpointer, bool blocking, Error *error);
 
-/* The step of the last checkpoint that this saver completed, or 0. */
-int64_t checkpointer_latest_step(const AsyncCheckpointer *saver);
+/* Returns the step of the last checkpoint that this checkpointer completed, or 0. */
+int64_t checkpointer_latest_step(const AsyncCheckpointer *checkpointer);

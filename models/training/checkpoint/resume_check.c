@@ -1,3 +1,4 @@
+/* Compares a job with the recipe that a checkpoint saved. Each _compare function returns true if they agree. */
 #include "models/training/checkpoint/resume_check.h"
 
 #include <string.h>
@@ -13,248 +14,291 @@
 typedef struct {
     Pool pool;
     const TrainJob *job;
-    const TrainCheckpoint *snapshot;
-    Recipe before;
-    Model model_before;
+    const TrainCheckpoint *checkpoint;
+    Recipe saved_recipe;
+    Model saved_model;
     Error *error;
     bool is_final; /* no change to the recipe would mend the difference */
-} Comparison;
+} ResumeCheck;
 
-/* `detail` follows the key. Without one, the message quotes the checkpoint's value. */
-static bool change_refuse(Comparison *comparison, const char *key, const char *detail)
+/* Sets the error, and returns false. `detail` follows the key; without one, the message quotes the saved value. */
+static bool key_differs(ResumeCheck *check, const char *key, const char *detail)
 {
-    const TrainCheckpoint *snapshot = comparison->snapshot;
-    const Node *old = node_find_nearest(snapshot->recipe, key);
+    const TrainCheckpoint *checkpoint = check->checkpoint;
+    const Node *saved = node_find_nearest(checkpoint->recipe, key);
     if (!detail)
-        detail = old->text ? pool_format(&comparison->pool, "was %s", old->text) : "was different";
-    error_set(comparison->error, ERROR_INPUT, "%s %s in the %lld steps already trained in %s", key, detail,
-              (long long)snapshot->step, snapshot->stored.folder);
-    recipe_locate_error(&comparison->job->recipe, key, comparison->error);
+        detail = saved->text ? pool_format(&check->pool, "was %s", saved->text) : "was different";
+    error_set(check->error, ERROR_INPUT, "%s %s in the %lld steps already trained in %s", key, detail,
+              (long long)checkpoint->step, checkpoint->stored.folder);
+    recipe_locate_error(&check->job->recipe, key, check->error);
     return false;
 }
 
-static bool objects_compare(Comparison *comparison, const char *path, json_t *now, const json_t *before)
-{
-    const char *key = NULL;
-    const json_t *value = NULL;
-    json_object_foreach (now, key, value)
-        if (!json_equal(value, json_object_get(before, key)))
-            return change_refuse(comparison, pool_format(&comparison->pool, "%s.%s", path, key), NULL);
-    return true;
-}
-
-/* An earlier MINX took bytes for a starting model whose tokenizer it did not find. A fork may take the right one. */
-static bool tokenizers_compare(Comparison *comparison, bool resumes)
-{
-    const TrainJob *job = comparison->job;
-    const char *before = manifest_tokenizer(comparison->snapshot->stored.manifest);
-    bool fell_back = before && strcmp(before, TOKENIZER_BYTES) == 0 && comparison->snapshot->started_from &&
-                     !model_fits_byte_tokenizer(&job->model);
-    if ((before && strcmp(before, model_assets_tokenizer_id(&job->assets)) == 0) || (fell_back && !resumes))
-        return true;
-    comparison->is_final = fell_back && !node_get(job->recipe.root, "tokenizer");
-    change_refuse(comparison, "tokenizer", comparison->is_final ? "was bytes, and not the starting model's," : NULL);
-    if (comparison->is_final)
-        error_append(comparison->error, ": unless the recipe asked for bytes, an earlier MINX missed its vocab.json");
-    return false;
-}
-
-static bool models_compare(Comparison *comparison, const Node *config, bool resumes)
-{
-    if (!model_from_config(&comparison->pool, config, &comparison->model_before, comparison->error))
-        return false;
-    json_t *now = json_own(&comparison->pool, json_copy(comparison->job->model.settings));
-    if (!resumes)
-        json_object_del(now, "initializer_range");
-    if (!tokenizers_compare(comparison, resumes))
-        return false;
-    const Node *freeze = node_get(node_get(comparison->snapshot->recipe, "model"), "freeze");
-    return objects_compare(comparison, "model.config", now, comparison->model_before.settings) &&
-           model_freeze(&comparison->model_before, freeze, comparison->error) &&
-           (model_freezes_same_tensors(&comparison->job->model, &comparison->model_before) ||
-            change_refuse(comparison, "model.freeze", "froze other tensors"));
-}
-
-static bool text_is(const Node *node, const char *text)
+static bool node_text_is(const Node *node, const char *text)
 {
     return node && node->text && strcmp(node->text, text) == 0;
 }
 
-/* A model that has moved is known by its weights. */
-static bool origins_compare(Comparison *comparison)
+static bool objects_compare(ResumeCheck *check, const char *path, json_t *current, const json_t *saved)
 {
-    const TrainJob *job = comparison->job;
-    const Node *before = comparison->snapshot->started_from;
-    if (comparison->snapshot->forked_from)
-        return true;
-    if (!before || !job->recipe.from)
-        return !before == !job->recipe.from || change_refuse(comparison, "model.from", before ? NULL : "was absent");
-    if (text_is(node_get(before, "model"), job->source.name) &&
-        (!job->source.revision || text_is(node_get(before, "revision"), job->source.revision)))
-        return true;
-    NumberText first;
-    return preflight_initial_fingerprint(job, &first, comparison->error) &&
-           (text_is(node_get(before, "fingerprint"), first.text) || change_refuse(comparison, "model.from", NULL));
+    const char *key = NULL;
+    const json_t *value = NULL;
+    json_object_foreach (current, key, value)
+        if (!json_equal(value, json_object_get(saved, key)))
+            return key_differs(check, pool_format(&check->pool, "%s.%s", path, key), NULL);
+    return true;
 }
 
-static bool settings_compare(Comparison *comparison)
+/* An earlier MINX fell back to the byte tokenizer for a pretrained model whose tokenizer it did not find. A fork of
+ * such a run may use the right one. */
+static bool tokenizers_compare(ResumeCheck *check, bool resumes)
 {
-    const Recipe *now = &comparison->job->recipe;
-    const Recipe *before = &comparison->before;
-    const char *key = now->seed != before->seed ? "seed"
-
-                      : now->data.packing != before->data.packing ? "data.packing"
-                                                                  : NULL;
-    if (key)
-        return change_refuse(comparison, key, NULL);
-    return objects_compare(comparison, "optimizer", json_own(&comparison->pool, optimizer_write(&now->optimizer)),
-                           json_own(&comparison->pool, optimizer_write(&before->optimizer)));
-}
-
-static const char *stage_key(Comparison *comparison, int stage, const char *key)
-{
-    return pool_format(&comparison->pool, "curriculum[%d].%s", stage, key);
-}
-
-static bool tokens_compare(Comparison *comparison, const char *name)
-{
-    const Dataset *now = &comparison->job->recipe.data;
-    const Node *recorded = comparison->snapshot->data;
-    const char *key = pool_format(&comparison->pool, "data.sources.%s", name);
-    int index = dataset_find_source(now, name);
-    if (index < 0)
-        return change_refuse(comparison, key, "is missing, but was used");
-    if (text_is(node_get(node_get(node_get(recorded, "sources"), name), "sha256"),
-                now->sources[index].train.digest.hex))
+    const TrainJob *job = check->job;
+    const char *saved = manifest_tokenizer(check->checkpoint->stored.manifest);
+    if (saved && strcmp(saved, model_assets_tokenizer_id(&job->assets)) == 0)
         return true;
-    const char *changed = dataset_changed_key(&comparison->pool, now, name, &comparison->before.data, recorded);
-    if (changed)
-        return change_refuse(comparison, changed, "was different");
-    LegacyMismatch misreading =
-        legacy_mismatch_find(&comparison->pool, &comparison->job->assets.tokenizer, &now->sources[index], false,
-                             (RecordedData){&comparison->before.data, recorded});
-    const char *other = now->vision ? "had other text, images or processor settings, or another share held out,"
-                                    : "had other text, or another share held out,";
-    change_refuse(comparison, key, misreading.is_certain ? "was misread" : other);
-    comparison->is_final = misreading.is_certain;
-    if (misreading.is_certain)
-        error_append(comparison->error, pool_format(&comparison->pool, ": an earlier MINX %s", misreading.cause));
-    else if (misreading.cause)
-        error_append(
-            comparison->error,
-            pool_format(&comparison->pool, " (if its files are the same, an earlier MINX %s)", misreading.cause));
+    bool fell_back_to_bytes = saved && strcmp(saved, TOKENIZER_BYTES) == 0 && check->checkpoint->started_from &&
+                              !model_fits_byte_tokenizer(&job->model);
+    if (fell_back_to_bytes && !resumes)
+        return true;
+    check->is_final = fell_back_to_bytes && !node_get(job->recipe.root, "tokenizer");
+    if (!check->is_final)
+        return key_differs(check, "tokenizer", NULL);
+    key_differs(check, "tokenizer", "was bytes, and not the starting model's,");
+    error_append(check->error, ": unless the recipe asked for bytes, an earlier MINX missed its vocab.json");
     return false;
 }
 
-static int64_t share_before(const Comparison *comparison, int stage, int source)
+static bool models_compare(ResumeCheck *check, const Node *saved_config, bool resumes)
 {
-    const double *mixture = comparison->before.curriculum.stages[stage].mixture;
-    return mixture ? mixture_share(mixture, comparison->before.data.names.count, source) : 0;
+    if (!model_from_config(&check->pool, saved_config, &check->saved_model, check->error))
+        return false;
+    json_t *settings = json_own(&check->pool, json_copy(check->job->model.settings));
+    /* A fork initializes no weights. */
+    if (!resumes)
+        json_object_del(settings, "initializer_range");
+    if (!tokenizers_compare(check, resumes) ||
+        !objects_compare(check, "model.config", settings, check->saved_model.settings))
+        return false;
+    const Node *saved_freeze = node_get(node_get(check->checkpoint->recipe, "model"), "freeze");
+    if (!model_freeze(&check->saved_model, saved_freeze, check->error))
+        return false;
+    if (!model_freezes_same_tensors(&check->job->model, &check->saved_model))
+        return key_differs(check, "model.freeze", "froze other tensors");
+    return true;
+}
+
+/* Compares with the saved recipe's model, which unlike the checkpoint's own config has no stage's overrides. */
+static bool base_models_compare(ResumeCheck *check, bool resumes)
+{
+    const Node *recipe = check->checkpoint->recipe;
+    const Node *config = node_get(node_get(recipe, "model"), "config");
+    if (!config)
+        return FAIL_NODE(recipe, check->error, "needs the key 'model.config'");
+    return models_compare(check, config, resumes);
+}
+
+static bool pretrained_models_compare(ResumeCheck *check)
+{
+    const TrainJob *job = check->job;
+    const Node *saved = check->checkpoint->started_from;
+    if (check->checkpoint->forked_from || (!saved && !job->recipe.from))
+        return true;
+    if (!saved)
+        return key_differs(check, "model.from", "was absent");
+    if (!job->recipe.from)
+        return key_differs(check, "model.from", NULL);
+    bool same_name = node_text_is(node_get(saved, "model"), job->source.name);
+    bool same_revision = !job->source.revision || node_text_is(node_get(saved, "revision"), job->source.revision);
+    if (same_name && same_revision)
+        return true;
+
+    /* A model that has moved is recognised by its weights. */
+    NumberText fingerprint;
+    if (!preflight_initial_fingerprint(job, &fingerprint, check->error))
+        return false;
+    return node_text_is(node_get(saved, "fingerprint"), fingerprint.text) || key_differs(check, "model.from", NULL);
+}
+
+static bool global_settings_compare(ResumeCheck *check)
+{
+    const Recipe *current = &check->job->recipe;
+    const Recipe *saved = &check->saved_recipe;
+    if (current->seed != saved->seed)
+        return key_differs(check, "seed", NULL);
+    if (current->data.packing != saved->data.packing)
+        return key_differs(check, "data.packing", NULL);
+    json_t *current_optimizer = json_own(&check->pool, optimizer_write(&current->optimizer));
+    json_t *saved_optimizer = json_own(&check->pool, optimizer_write(&saved->optimizer));
+    return objects_compare(check, "optimizer", current_optimizer, saved_optimizer);
+}
+
+/* For a source whose tokens differ though its settings do not. Returns false. */
+static bool source_content_differs(ResumeCheck *check, const char *key, const DataSource *source)
+{
+    RecordedData recorded = {&check->saved_recipe.data, check->checkpoint->data};
+    LegacyMismatch legacy = legacy_mismatch_find(&check->pool, &check->job->assets.tokenizer, source, false, recorded);
+    check->is_final = legacy.is_certain;
+    if (legacy.is_certain) {
+        key_differs(check, key, "was misread");
+        error_append(check->error, pool_format(&check->pool, ": an earlier MINX %s", legacy.cause));
+        return false;
+    }
+    if (check->job->recipe.data.vision)
+        key_differs(check, key, "had other text, images or processor settings, or another share held out,");
+    else
+        key_differs(check, key, "had other text, or another share held out,");
+    if (legacy.cause)
+        error_append(check->error,
+                     pool_format(&check->pool, " (if its files are the same, an earlier MINX %s)", legacy.cause));
+    return false;
+}
+
+static bool source_tokens_compare(ResumeCheck *check, const char *name)
+{
+    const Dataset *data = &check->job->recipe.data;
+    const Node *recorded = check->checkpoint->data;
+    const char *key = pool_format(&check->pool, "data.sources.%s", name);
+    int index = dataset_find_source(data, name);
+    if (index < 0)
+        return key_differs(check, key, "is missing, but was used");
+    const Node *saved_digest = node_get(node_get(node_get(recorded, "sources"), name), "sha256");
+    if (node_text_is(saved_digest, data->sources[index].train.digest.hex))
+        return true;
+    const char *changed_key = dataset_changed_key(&check->pool, data, name, &check->saved_recipe.data, recorded);
+    if (changed_key)
+        return key_differs(check, changed_key, "was different");
+    return source_content_differs(check, key, &data->sources[index]);
 }
 
 /* Dropping and truncating differ only where a record is too long. */
-static bool overlong_compare(Comparison *comparison, int stage, const DataSource *before)
+static bool overlong_compare(ResumeCheck *check, int stage, const DataSource *saved)
 {
-    const Recipe *now = &comparison->job->recipe;
-    const DataSource *source = &now->data.sources[dataset_find_source(&now->data, before->name)];
-    const PackedRows *pack = packed_rows_find(&source->train, stage_row_shape(&now->curriculum.stages[stage]));
-    return (source->overlong == OVERLONG_TRUNCATE) == (before->overlong == OVERLONG_TRUNCATE) || !pack ||
-           pack->dropped + pack->truncated == 0 ||
-           change_refuse(comparison, pool_format(&comparison->pool, "data.sources.%s.overlong", source->name),
-                         before->overlong == OVERLONG_TRUNCATE ? "was truncate" : "did not truncate");
-}
-
-/* Shares add up to the same total, so a source that is new to the mixture shows in those of the others. So may one
- * whose size has changed, which is why the tokens come first. */
-static bool sources_compare(Comparison *comparison, int stage)
-{
-    const Recipe *now = &comparison->job->recipe;
-    StringList names = comparison->before.data.names;
-    for (int i = 0; i < names.count; i++)
-        if (share_before(comparison, stage, i) &&
-            !(tokens_compare(comparison, names.items[i]) &&
-              overlong_compare(comparison, stage, &comparison->before.data.sources[i])))
-            return false;
-    for (int i = 0; i < names.count; i++) {
-        int index = dataset_find_source(&now->data, names.items[i]);
-        if (index >= 0 && share_before(comparison, stage, i) !=
-                              mixture_share(now->curriculum.stages[stage].mixture, now->data.names.count, index))
-            return change_refuse(comparison, stage_key(comparison, stage, "mixture"), NULL);
-    }
-    return true;
-}
-
-static bool rates_agree(const CurriculumStage *now, const CurriculumStage *before, int64_t trained)
-{
-    if (now->steps == before->steps && now->batch_size == before->batch_size &&
-        !fields_first_difference(lr_schedule_fields, &now->lr_schedule, &before->lr_schedule))
+    const Recipe *recipe = &check->job->recipe;
+    const DataSource *source = &recipe->data.sources[dataset_find_source(&recipe->data, saved->name)];
+    bool truncates = source->overlong == OVERLONG_TRUNCATE;
+    bool truncated = saved->overlong == OVERLONG_TRUNCATE;
+    const PackedRows *rows = packed_rows_find(&source->train, stage_row_shape(&recipe->curriculum.stages[stage]));
+    bool has_overlong_records = rows && rows->dropped + rows->truncated > 0;
+    if (truncates == truncated || !has_overlong_records)
         return true;
-    for (int64_t step = 1; step <= trained; step++)
-        if (curriculum_stage_lr(now, step) != curriculum_stage_lr(before, step))
-            return false;
-    return true;
+    const char *key = pool_format(&check->pool, "data.sources.%s.overlong", source->name);
+    return key_differs(check, key, truncated ? "was truncate" : "did not truncate");
 }
 
-static bool stage_compare(Comparison *comparison, int index, int64_t trained, bool left_behind)
+static const char *stage_key(ResumeCheck *check, int stage, const char *key)
 {
-    if (index >= comparison->job->recipe.curriculum.count)
-        return change_refuse(comparison, "curriculum", "had more stages");
-    const CurriculumStage *now = &comparison->job->recipe.curriculum.stages[index];
-    const CurriculumStage *before = &comparison->before.curriculum.stages[index];
-    const char *key = now->sequence_length != before->sequence_length                 ? "sequence_length"
-                      : now->encoder_length != before->encoder_length                 ? "encoder_length"
-                      : now->batch_size != before->batch_size                         ? "batch_size"
-                      : now->steps < trained || (left_behind && now->steps > trained) ? "steps"
-                                                                                      : NULL;
-    if (!key && !rates_agree(now, before, trained)) {
-        key = fields_first_difference(lr_schedule_fields, &now->lr_schedule, &before->lr_schedule);
-        key = key ? pool_format(&comparison->pool, "learning_rate.%s", key) : "steps";
+    return pool_format(&check->pool, "curriculum[%d].%s", stage, key);
+}
+
+static int64_t saved_mixture_share(const ResumeCheck *check, int stage, int source)
+{
+    const double *mixture = check->saved_recipe.curriculum.stages[stage].mixture;
+    return mixture ? mixture_share(mixture, check->saved_recipe.data.names.count, source) : 0;
+}
+
+/* A mixture's shares have a fixed total, so a source that is new to it shows in the shares of the others. So may a
+ * source whose size has changed, which is why the tokens are compared first. */
+static bool stage_sources_compare(ResumeCheck *check, int stage)
+{
+    const Recipe *recipe = &check->job->recipe;
+    const Dataset *saved = &check->saved_recipe.data;
+    for (int i = 0; i < saved->names.count; i++) {
+        if (!saved_mixture_share(check, stage, i))
+            continue;
+        if (!source_tokens_compare(check, saved->names.items[i]) || !overlong_compare(check, stage, &saved->sources[i]))
+            return false;
     }
-    const Model *model = NULL;
-    if (!stage_model_build(&comparison->pool, &comparison->model_before, before, &model, comparison->error))
-        return false;
-    if (!key && !json_equal(model->settings, comparison->job->stage_models[index]->settings))
-        key = "model.rope_parameters";
-    return key ? change_refuse(comparison, stage_key(comparison, index, key), NULL)
-               : sources_compare(comparison, index);
+    for (int i = 0; i < saved->names.count; i++) {
+        int index = dataset_find_source(&recipe->data, saved->names.items[i]);
+        if (index < 0)
+            continue;
+        int64_t share = mixture_share(recipe->curriculum.stages[stage].mixture, recipe->data.names.count, index);
+        if (share != saved_mixture_share(check, stage, i))
+            return key_differs(check, stage_key(check, stage, "mixture"), NULL);
+    }
+    return true;
 }
 
-static bool stages_compare(Comparison *comparison)
+/* Two lr schedules may differ, as long as they agree on the steps that have been trained. */
+static bool trained_lrs_agree(const CurriculumStage *current, const CurriculumStage *saved, int64_t trained_steps)
 {
-    const Curriculum *before = &comparison->before.curriculum;
-    if (comparison->snapshot->step > curriculum_steps(before))
-        return FAIL_NODE(comparison->snapshot->recipe, comparison->error, "ends before the checkpoint's step");
-    CurriculumPosition last = curriculum_locate(before, comparison->snapshot->step);
-    for (int i = 0; i <= last.stage; i++)
-        if (!stage_compare(comparison, i, i < last.stage ? before->stages[i].steps : last.step, i < last.stage))
+    if (current->steps == saved->steps && current->batch_size == saved->batch_size &&
+        !fields_first_difference(lr_schedule_fields, &current->lr_schedule, &saved->lr_schedule))
+        return true;
+    for (int64_t step = 1; step <= trained_steps; step++)
+        if (curriculum_stage_lr(current, step) != curriculum_stage_lr(saved, step))
             return false;
     return true;
 }
 
-/* Before any stage's overrides, which the checkpoint's own config includes. */
-static bool base_models_compare(Comparison *comparison, bool resumes)
+/* Returns the key of a stage that would have changed its trained steps, or NULL. The stage in which the checkpoint lies
+ * may get more steps, but a stage that the run has left may not. */
+static const char *stage_differing_key(Pool *pool, const CurriculumStage *current, const CurriculumStage *saved,
+                                       int64_t trained_steps, bool was_left)
 {
-    const Node *recipe = comparison->snapshot->recipe;
-    const Node *config = node_get(node_get(recipe, "model"), "config");
-    return config ? models_compare(comparison, config, resumes)
-                  : FAIL_NODE(recipe, comparison->error, "needs the key 'model.config'");
+    if (current->sequence_length != saved->sequence_length)
+        return "sequence_length";
+    if (current->encoder_length != saved->encoder_length)
+        return "encoder_length";
+    if (current->batch_size != saved->batch_size)
+        return "batch_size";
+    if (current->steps < trained_steps || (was_left && current->steps > trained_steps))
+        return "steps";
+    if (trained_lrs_agree(current, saved, trained_steps))
+        return NULL;
+    const char *lr_key = fields_first_difference(lr_schedule_fields, &current->lr_schedule, &saved->lr_schedule);
+    return lr_key ? pool_format(pool, "learning_rate.%s", lr_key) : "steps";
 }
 
-bool resume_check_model(const TrainJob *job, const TrainCheckpoint *snapshot, Error *error)
+static bool stage_compare(ResumeCheck *check, int stage, int64_t trained_steps, bool was_left)
 {
-    Comparison comparison = {.job = job, .snapshot = snapshot, .error = error};
-    bool ok = base_models_compare(&comparison, false) || models_compare(&comparison, snapshot->config, false);
-    pool_free(&comparison.pool);
+    const Curriculum *curriculum = &check->job->recipe.curriculum;
+    if (stage >= curriculum->count)
+        return key_differs(check, "curriculum", "had more stages");
+    const CurriculumStage *saved = &check->saved_recipe.curriculum.stages[stage];
+    const Model *saved_model = NULL;
+    if (!stage_model_build(&check->pool, &check->saved_model, saved, &saved_model, check->error))
+        return false;
+    const char *key = stage_differing_key(&check->pool, &curriculum->stages[stage], saved, trained_steps, was_left);
+    if (!key && !json_equal(saved_model->settings, check->job->stage_models[stage]->settings))
+        key = "model.rope_parameters";
+    if (key)
+        return key_differs(check, stage_key(check, stage, key), NULL);
+    return stage_sources_compare(check, stage);
+}
+
+static bool curricula_compare(ResumeCheck *check)
+{
+    const Curriculum *saved = &check->saved_recipe.curriculum;
+    if (check->checkpoint->step > curriculum_steps(saved))
+        return FAIL_NODE(check->checkpoint->recipe, check->error, "ends before the checkpoint's step");
+    CurriculumPosition last = curriculum_locate(saved, check->checkpoint->step);
+    for (int stage = 0; stage <= last.stage; stage++) {
+        bool was_left = stage < last.stage;
+        int64_t trained_steps = was_left ? saved->stages[stage].steps : last.step;
+        if (!stage_compare(check, stage, trained_steps, was_left))
+            return false;
+    }
+    return true;
+}
+
+bool resume_check_model(const TrainJob *job, const TrainCheckpoint *checkpoint, Error *error)
+{
+    ResumeCheck check = {.job = job, .checkpoint = checkpoint, .error = error};
+    /* A fork's model may be the parent's with or without the overrides of the stage that the checkpoint lies in. */
+    bool ok = base_models_compare(&check, false) || models_compare(&check, checkpoint->config, false);
+    pool_free(&check.pool);
     return ok;
 }
 
-bool resume_check(const TrainJob *job, const TrainCheckpoint *snapshot, bool *is_final, Error *error)
+bool resume_check(const TrainJob *job, const TrainCheckpoint *checkpoint, bool *is_final, Error *error)
 {
-    Comparison comparison = {.job = job, .snapshot = snapshot, .error = error};
-    bool ok = recipe_read(&comparison.pool, snapshot->recipe, &comparison.before, error) &&
-              origins_compare(&comparison) && base_models_compare(&comparison, true) && settings_compare(&comparison) &&
-              stages_compare(&comparison);
-    *is_final = comparison.is_final;
-    pool_free(&comparison.pool);
+    ResumeCheck check = {.job = job, .checkpoint = checkpoint, .error = error};
+    bool ok = recipe_read(&check.pool, checkpoint->recipe, &check.saved_recipe, error) &&
+              pretrained_models_compare(&check) && base_models_compare(&check, true) &&
+              global_settings_compare(&check) && curricula_compare(&check);
+    *is_final = check.is_final;
+    pool_free(&check.pool);
     return ok;
 }

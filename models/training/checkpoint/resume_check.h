@@ -1,11 +1,12 @@
-/* Whether a recipe tells the same story as a checkpoint. It may differ in anything that lies ahead. */
+/* The resume check: whether a recipe would have trained the steps that a checkpoint holds. It may differ from the
+ * checkpoint's recipe in anything that lies ahead. Each error names the recipe key that differs. */
 #pragma once
 
 #include "models/training/checkpoint/train_checkpoint.h"
 
-/* Refuses another tokenizer, or a model that computes something else than the checkpoint's, naming the key. */
-MUST_CHECK bool resume_check_model(const TrainJob *job, const TrainCheckpoint *snapshot, Error *error);
+/* For a fork. Refuses another tokenizer, or a model that computes something other than the checkpoint's. */
+MUST_CHECK bool resume_check_model(const TrainJob *job, const TrainCheckpoint *checkpoint, Error *error);
 
-/* Refuses a recipe that would have changed a step already trained, naming the key. That `is_final` if an earlier
- * MINX had misread the data, so that no recipe gives those steps now. */
-MUST_CHECK bool resume_check(const TrainJob *job, const TrainCheckpoint *snapshot, bool *is_final, Error *error);
+/* Refuses a recipe that would have changed a step that is already trained. It sets `is_final` if no recipe can give
+ * those steps now, because an earlier MINX misread the data or missed the tokenizer. */
+MUST_CHECK bool resume_check(const TrainJob *job, const TrainCheckpoint *checkpoint, bool *is_final, Error *error);

@@ -1,3 +1,4 @@
+/* Prunes old checkpoints, taking care to remove nothing that someone else has put there or protected. */
 #include "models/training/checkpoint/retention.h"
 
 #include <dirent.h>
@@ -11,7 +12,8 @@
 #include "models/training/checkpoint/train_checkpoint.h"
 #include "models/weights/checkpoint/run_folder.h"
 
-static StringList manifest_names(Pool *pool, const Checkpoint *checkpoint)
+/* Returns the sorted names of all files that the manifest lists, and its own. */
+static StringList manifest_file_names(Pool *pool, const Checkpoint *checkpoint)
 {
     StringList names = {0};
     POOL_APPEND(pool, names.items, names.count, CHECKPOINT_MANIFEST);
@@ -23,9 +25,21 @@ static StringList manifest_names(Pool *pool, const Checkpoint *checkpoint)
     return names;
 }
 
-/* How a checkpoint's folder shows that someone else has a use for it, or NULL. With no `listed`, any plain file may be
- * ours. The mode decides on write protection, since root may write anywhere. */
-static const char *foreign_use_find(Pool *pool, const char *folder, const StringList *listed, StringList *entries)
+/* The mode decides on write protection, and not access(), since root may write anywhere. */
+static const char *file_reason_to_keep(Pool *pool, DIR *folder, const char *name, const StringList *expected)
+{
+    struct stat status;
+    bool is_regular = fstatat(dirfd(folder), name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode);
+    if (!is_regular || (expected && !string_list_bsearch(*expected, name)))
+        return pool_format(pool, "it holds %s, which MINX did not write", name);
+    if (!(status.st_mode & S_IWUSR))
+        return pool_format(pool, "its %s is write-protected", name);
+    return NULL;
+}
+
+/* Returns how a checkpoint's folder shows that someone else has a use for it. Otherwise it returns NULL, and `files`
+ * lists its contents. Without `expected` names, any regular file may be MINX's. */
+static const char *folder_reason_to_keep(Pool *pool, const char *folder, const StringList *expected, StringList *files)
 {
     struct stat status;
     if (lstat(folder, &status) != 0 || !S_ISDIR(status.st_mode))
@@ -33,20 +47,18 @@ static const char *foreign_use_find(Pool *pool, const char *folder, const String
     DIR *listing = opendir(folder);
     if (!listing)
         return strerror(errno);
-    const char *use = status.st_mode & S_IWUSR ? NULL : "it is write-protected";
-    for (const struct dirent *entry; !use && (entry = readdir(listing));) {
-        const char *name = entry->d_name;
-        if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+    const char *reason = status.st_mode & S_IWUSR ? NULL : "it is write-protected";
+    while (!reason) {
+        const struct dirent *entry = readdir(listing);
+        if (!entry)
+            break;
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
             continue;
-        if (fstatat(dirfd(listing), name, &status, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(status.st_mode) ||
-            (listed && !string_list_bsearch(*listed, name)))
-            use = pool_format(pool, "it holds %s, which MINX did not write", name);
-        else if (!(status.st_mode & S_IWUSR))
-            use = pool_format(pool, "its %s is write-protected", name);
-        POOL_APPEND(pool, entries->items, entries->count, pool_format(pool, "%s", name));
+        reason = file_reason_to_keep(pool, listing, entry->d_name, expected);
+        POOL_APPEND(pool, files->items, files->count, pool_format(pool, "%s", entry->d_name));
     }
     closedir(listing);
-    return use;
+    return reason;
 }
 
 static bool entry_remove(const char *path, Error *error)
@@ -54,24 +66,31 @@ static bool entry_remove(const char *path, Error *error)
     return remove(path) == 0 || errno == ENOENT || FAIL_RUN(error, "cannot remove %s: %s", path, strerror(errno));
 }
 
-/* Only the given files, so that one which has just arrived survives. The manifest goes last, since it tells the next
- * start which files are ours. */
-static bool entries_remove(Pool *pool, const char *folder, StringList entries, Error *error)
+/* Removes only the given files and then the folder, so that a file which has just arrived survives. The manifest goes
+ * last, since it tells the next job which files are MINX's. */
+static bool folder_remove_listed(Pool *pool, const char *folder, StringList files, Error *error)
 {
-    for (int i = 0; i < entries.count; i++)
-        if (strcmp(entries.items[i], CHECKPOINT_MANIFEST) != 0 &&
-            !entry_remove(path_join(pool, folder, entries.items[i]), error))
+    for (int i = 0; i < files.count; i++) {
+        if (strcmp(files.items[i], CHECKPOINT_MANIFEST) == 0)
+            continue;
+        if (!entry_remove(path_join(pool, folder, files.items[i]), error))
             return false;
+    }
     return entry_remove(path_join(pool, folder, CHECKPOINT_MANIFEST), error) && entry_remove(folder, error);
 }
 
-static bool leftover_set_aside(Pool *pool, const char *folder, const char *reason, StringList *notices, Error *error)
+/* Removes the folder and returns NULL, or returns the reason why it stays. */
+static const char *partial_try_remove(Pool *pool, const char *folder)
 {
-    const char *aside = NULL;
-    if (!file_move_aside(pool, folder, &aside, error))
-        return false;
-    POOL_APPEND(pool, notices->items, notices->count, pool_format(pool, "%s is left alone: %s", aside, reason));
-    return true;
+    Checkpoint checkpoint;
+    Error error;
+    bool has_manifest = checkpoint_open(pool, folder, &checkpoint, &error);
+    StringList expected = has_manifest ? manifest_file_names(pool, &checkpoint) : (StringList){0};
+    StringList files = {0};
+    const char *reason = folder_reason_to_keep(pool, folder, has_manifest ? &expected : NULL, &files);
+    if (reason || folder_remove_listed(pool, folder, files, &error))
+        return reason;
+    return pool_format(pool, "%s", error.message);
 }
 
 bool retention_remove_partial(Pool *pool, const char *run, StringList *notices, Error *error)
@@ -80,103 +99,109 @@ bool retention_remove_partial(Pool *pool, const char *run, StringList *notices, 
     if (!run_list_checkpoints(pool, run, &list, error))
         return false;
     for (int i = 0; i < list.partial.count; i++) {
-        const char *folder = list.partial.items[i];
-        Checkpoint checkpoint;
-        Error failure;
-        bool has_manifest = checkpoint_open(pool, folder, &checkpoint, &failure);
-        StringList listed = has_manifest ? manifest_names(pool, &checkpoint) : (StringList){0};
-        StringList entries = {0};
-        const char *reason = foreign_use_find(pool, folder, has_manifest ? &listed : NULL, &entries);
-        if (!reason && !entries_remove(pool, folder, entries, &failure))
-            reason = failure.message;
-        if (reason && !leftover_set_aside(pool, folder, reason, notices, error))
+        const char *reason = partial_try_remove(pool, list.partial.items[i]);
+        if (!reason)
+            continue;
+        const char *aside = NULL;
+        if (!file_move_aside(pool, list.partial.items[i], &aside, error))
             return false;
+        POOL_APPEND(pool, notices->items, notices->count, pool_format(pool, "%s is left alone: %s", aside, reason));
     }
     return true;
 }
 
-/* 0 if its manifest cannot be read. */
-static int64_t checkpoint_keep(const char *run, int64_t step)
+/* Returns the `checkpoint.keep` of the job that saved a checkpoint, or 0 if its manifest cannot be read. */
+static int64_t saved_keep_setting(const char *run, int64_t step)
 {
     Pool pool = {0};
-    TrainCheckpoint snapshot;
-    Recipe own;
-    Error error;
-    bool known = train_checkpoint_open(&pool, run_checkpoint_path(&pool, run, step), &snapshot, &error) &&
-                 recipe_read(&pool, snapshot.recipe, &own, &error);
+    TrainCheckpoint checkpoint;
+    Recipe recipe;
+    Error ignored;
+    bool known = train_checkpoint_open(&pool, run_checkpoint_path(&pool, run, step), &checkpoint, &ignored) &&
+                 recipe_read(&pool, checkpoint.recipe, &recipe, &ignored);
     pool_free(&pool);
-    return known ? own.checkpoint.keep : 0;
+    return known ? recipe.checkpoint.keep : 0;
 }
 
-/* The start that saved a checkpoint has also kept all that are older. */
 SavedSteps retention_list_saved(Pool *pool, const char *run, const int64_t *steps, int count)
 {
     SavedSteps saved = {0};
     for (int i = 0; i < count; i++)
         POOL_APPEND(pool, saved.items, saved.count,
                     ((SavedStep){.step = steps[i], .loss = NAN, .validation_loss = NAN}));
+    /* The job that saved a checkpoint has also kept all older ones that are still there. */
     int64_t keep = 0;
-    for (int i = count; i-- > 0;) {
-        keep = max_i64(keep, checkpoint_keep(run, steps[i]));
+    for (int i = count - 1; i >= 0; i--) {
+        keep = max_i64(keep, saved_keep_setting(run, steps[i]));
         saved.items[i].keep = keep;
     }
     return saved;
 }
 
-/* Removes the checkpoint and gives NULL, or gives the reason why it stays, which is empty if it goes without saying. */
-static const char *checkpoint_discard(Pool *pool, const char *folder, int64_t kept_under, const Recipe *recipe)
+/* The folder is renamed first, so that a kill cannot leave a checkpoint whose files are gone. Returns NULL, or what
+ * went wrong. */
+static const char *checkpoint_remove(Pool *pool, const char *folder, StringList files)
 {
-    TrainCheckpoint snapshot;
-    Recipe own;
+    const char *partial = pool_format(pool, "%s" CHECKPOINT_PARTIAL_SUFFIX, folder);
     Error error;
-    if (!train_checkpoint_open(pool, folder, &snapshot, &error) ||
-        !checkpoint_verify_manifest(&snapshot.stored, &error) || !recipe_read(pool, snapshot.recipe, &own, &error))
-        return "its manifest is not as MINX wrote it";
-    if (curriculum_ends_stage(&own.curriculum, snapshot.step))
-        return "";
-    if (kept_under > recipe->checkpoint.keep)
-        return pool_format(pool, "it was kept under checkpoint.keep %lld", (long long)kept_under);
-    StringList listed = manifest_names(pool, &snapshot.stored), entries = {0};
-    const char *use = foreign_use_find(pool, folder, &listed, &entries);
-    if (use)
-        return use;
-    if (!checkpoint_verify_assets(&snapshot.stored, &error))
-        return "one of its files has been changed";
-
-    /* Renamed first, so that a kill cannot leave a checkpoint whose files are gone. */
-    const char *doomed = pool_format(pool, "%s" CHECKPOINT_PARTIAL_SUFFIX, folder);
-    if (file_rename(folder, doomed, &error) && entries_remove(pool, doomed, entries, &error))
+    if (file_rename(folder, partial, &error) && folder_remove_listed(pool, partial, files, &error))
         return NULL;
     const char *aside = NULL;
-    if (path_is_absent(folder) && file_move_aside(pool, doomed, &aside, &(Error){0}))
+    if (path_is_absent(folder) && file_move_aside(pool, partial, &aside, &(Error){0}))
         return pool_format(pool, "%s; the rest is now %s", error.message, aside);
     return pool_format(pool, "%s", error.message);
 }
 
-/* The steps of the checkpoints with the lowest losses. Of equals, the later one counts. */
+/* Removes the checkpoint and returns NULL, or returns the reason why it stays, which is empty if it needs no notice. */
+static const char *checkpoint_try_remove(Pool *pool, const char *folder, int64_t kept_under, const Recipe *recipe)
+{
+    TrainCheckpoint checkpoint;
+    Recipe saved_recipe;
+    Error ignored;
+    if (!train_checkpoint_open(pool, folder, &checkpoint, &ignored) ||
+        !checkpoint_verify_manifest(&checkpoint.stored, &ignored) ||
+        !recipe_read(pool, checkpoint.recipe, &saved_recipe, &ignored))
+        return "its manifest is not as MINX wrote it";
+    if (curriculum_ends_stage(&saved_recipe.curriculum, checkpoint.step))
+        return "";
+    if (kept_under > recipe->checkpoint.keep)
+        return pool_format(pool, "it was kept under checkpoint.keep %lld", (long long)kept_under);
+    StringList expected = manifest_file_names(pool, &checkpoint.stored);
+    StringList files = {0};
+    const char *reason = folder_reason_to_keep(pool, folder, &expected, &files);
+    if (reason)
+        return reason;
+    if (!checkpoint_verify_assets(&checkpoint.stored, &ignored))
+        return "one of its files has been changed";
+    return checkpoint_remove(pool, folder, files);
+}
+
+/* The steps of the checkpoints with the lowest losses, or 0. Of equals, the later one counts. */
 typedef struct {
-    int64_t by_validation, by_training;
-} Best;
+    int64_t by_validation_loss, by_training_loss;
+} BestSteps;
 
 /* A validation loss says more, so the training loss keeps only a checkpoint that has none. */
-static Best best_find(const SavedSteps *saved)
+static BestSteps best_steps_find(const SavedSteps *saved)
 {
-    Best best = {0};
-    double least_validation = INFINITY, least_training = INFINITY;
-    for (const SavedStep *item = saved->items; item < saved->items + saved->count; item++) {
-        if (item->validation_loss <= least_validation) {
-            least_validation = item->validation_loss;
-            best.by_validation = item->step;
+    BestSteps best = {0};
+    double min_validation_loss = INFINITY;
+    double min_training_loss = INFINITY;
+    for (int i = 0; i < saved->count; i++) {
+        const SavedStep *item = &saved->items[i];
+        if (item->validation_loss <= min_validation_loss) {
+            min_validation_loss = item->validation_loss;
+            best.by_validation_loss = item->step;
         }
-        if (item->loss <= least_training) {
-            least_training = item->loss;
-            best.by_training = isnan(item->validation_loss) ? item->step : 0;
+        if (item->loss <= min_training_loss) {
+            min_training_loss = item->loss;
+            best.by_training_loss = isnan(item->validation_loss) ? item->step : 0;
         }
     }
     return best;
 }
 
-static void absent_forget(const char *run, SavedSteps *saved)
+static void absent_steps_drop(const char *run, SavedSteps *saved)
 {
     Pool pool = {0};
     int count = 0;
@@ -189,16 +214,16 @@ static void absent_forget(const char *run, SavedSteps *saved)
 
 void retention_prune(Pool *pool, const char *run, const Recipe *recipe, SavedSteps *saved, StringList *notices)
 {
-    absent_forget(run, saved);
-    Best best = best_find(saved);
-    for (int i = 0; saved->count - i > recipe->checkpoint.keep; i++) {
+    absent_steps_drop(run, saved);
+    BestSteps best = best_steps_find(saved);
+    for (int i = 0; i < saved->count - recipe->checkpoint.keep; i++) {
         SavedStep *item = &saved->items[i];
-        if (item->kept_for_good || item->step == best.by_validation || item->step == best.by_training ||
-            curriculum_ends_stage(&recipe->curriculum, item->step))
+        bool is_best = item->step == best.by_validation_loss || item->step == best.by_training_loss;
+        if (item->kept_for_good || is_best || curriculum_ends_stage(&recipe->curriculum, item->step))
             continue;
         Pool scratch = {0};
         const char *folder = run_checkpoint_path(&scratch, run, item->step);
-        const char *reason = checkpoint_discard(&scratch, folder, item->keep, recipe);
+        const char *reason = checkpoint_try_remove(&scratch, folder, item->keep, recipe);
         item->kept_for_good = reason != NULL;
         if (reason && reason[0])
             POOL_APPEND(pool, notices->items, notices->count,

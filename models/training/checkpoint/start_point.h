@@ -1,4 +1,4 @@
-/* Where a run starts: from its seed, from its own newest checkpoint, or from another run's. */
+/* Where a run starts: it resumes from its own newest checkpoint, forks another run's, or begins at step 1. */
 #pragma once
 
 #include "core/log.h"
@@ -6,23 +6,28 @@
 #include "models/weights/checkpoint/run_folder.h"
 
 typedef struct {
-    TrainCheckpoint *checkpoint; /* NULL to start from the seed */
-    bool resumes;                /* the snapshot is this run's own */
+    TrainCheckpoint *checkpoint; /* NULL to start from the seed or from `model.from` */
+    bool resumes;                /* the checkpoint is this run's own, and not a fork's parent */
     TrainProgress progress;
-    CheckpointList run_checkpoints; /* from start_point_find. Those after the snapshot are damaged */
-    int checkpoint_index;           /* the snapshot's */
+    CheckpointList run_checkpoints; /* all that are in the output folder */
+    int checkpoint_index;           /* the place of `checkpoint` among them; those after it are damaged */
 } StartPoint;
 
-/* Where training goes on in the recipe's output. Like the next, it reads no tensor and changes nothing. */
+/* Finds where training goes on in the recipe's output folder. It reads no tensor and changes no file. */
 MUST_CHECK bool start_point_find(Pool *pool, const TrainJob *job, Log *log, StartPoint *start, Error *error);
 
-/* Takes the error from reading the start's snapshot. If that is damage in one of the run's own checkpoints, warns and
- * moves to an earlier one. */
+/* Call this with the error from loading the start point's checkpoint. If that is damage in one of the run's own
+ * checkpoints, it warns and moves to an earlier one. It too reads no tensor and changes no file. */
 MUST_CHECK bool start_point_fall_back(Pool *pool, const TrainJob *job, Log *log, StartPoint *start, Error *error);
 
-/* Collective. Refuses sources that lose too many records, unless the recipe's run, or the one that it forks, has begun
- * with the same losses. */
+/* Opens the run's newest checkpoint that has an intact manifest, or else the one that the recipe forks. It needs only
+ * the recipe, so it can be asked before the job is resolved. Returns false if there is neither, and leaves it to
+ * start_point_find to say what is wrong. */
+bool start_point_peek(Pool *pool, const Recipe *recipe, TrainCheckpoint *checkpoint);
+
+/* Collective. Refuses sources that drop too many records, unless the recipe's run, or the one that it forks, has begun
+ * with the same drops. */
 MUST_CHECK bool start_point_check_dropped_records(const World *world, Log *log, const TrainJob *job, Error *error);
 
-/* Collective. A run whose recipe leaves its numerics to `auto` keeps those that it has been trained in. */
+/* Collective. If the recipe leaves `numerics` to `auto`, sets it to those that the run has been trained in. */
 MUST_CHECK bool start_point_keep_numerics(const World *world, TrainJob *job, Error *error);

@@ -1,3 +1,4 @@
+/* Reads and builds the manifest of a training checkpoint, and loads its tensors into a train state. */
 #include "models/training/checkpoint/train_checkpoint.h"
 
 #include <string.h>
@@ -6,7 +7,7 @@
 #include "models/weights/checkpoint/provenance.h"
 #include "models/weights/checkpoint/run_folder.h"
 
-static const Field snapshot_fields[] = {
+static const Field manifest_fields[] = {
     {FIELD("step", FIELD_INTEGER, offsetof(TrainCheckpoint, step)), .required = true, .min = 1, .max = 1e15},
     {FIELD("updates", FIELD_INTEGER, offsetof(TrainCheckpoint, optimizer_steps)), .required = true, .max = 1e18},
     {FIELD("diverged_in_a_row", FIELD_INTEGER, offsetof(TrainCheckpoint, diverged_in_a_row)), .required = true,
@@ -32,22 +33,23 @@ static const Field position_fields[] = {
     {0},
 };
 
-bool train_checkpoint_read_manifest(TrainCheckpoint *snapshot, Error *error)
+bool train_checkpoint_read_manifest(TrainCheckpoint *checkpoint, Error *error)
 {
-    bool ok = fields_read_lenient(snapshot->stored.manifest, snapshot_fields, snapshot, error) &&
-              ((snapshot->lineage->kind == NODE_LIST && snapshot->lineage->count) ||
-               FAIL_NODE(snapshot->lineage, error, "must be a list of stretches"));
-    return ok || checkpoint_classify_manifest_error(&snapshot->stored, error);
+    bool ok = fields_read_lenient(checkpoint->stored.manifest, manifest_fields, checkpoint, error);
+    if (ok && (checkpoint->lineage->kind != NODE_LIST || !checkpoint->lineage->count))
+        ok = FAIL_NODE(checkpoint->lineage, error, "must be a list of spans");
+    return ok || checkpoint_classify_manifest_error(&checkpoint->stored, error);
 }
 
-bool train_checkpoint_open(Pool *pool, const char *path, TrainCheckpoint *snapshot, Error *error)
+bool train_checkpoint_open(Pool *pool, const char *path, TrainCheckpoint *checkpoint, Error *error)
 {
     const char *folder = NULL;
-    *snapshot = (TrainCheckpoint){0};
-    return run_find_checkpoint(pool, path, &folder, error) && manifest_open(pool, folder, &snapshot->stored, error) &&
-           (manifest_is_trained(snapshot->stored.manifest) ||
-            FAIL_INPUT(error, "%s holds only weights; start from it with model.from", folder)) &&
-           train_checkpoint_read_manifest(snapshot, error);
+    *checkpoint = (TrainCheckpoint){0};
+    if (!run_find_checkpoint(pool, path, &folder, error) || !manifest_open(pool, folder, &checkpoint->stored, error))
+        return false;
+    if (!manifest_is_trained(checkpoint->stored.manifest))
+        return FAIL_INPUT(error, "%s holds only weights; start from it with model.from", folder);
+    return train_checkpoint_read_manifest(checkpoint, error);
 }
 
 bool train_checkpoint_data_positions(Pool *pool, const Node *node, const Dataset *dataset, SourcePosition **positions,
@@ -68,30 +70,33 @@ static json_t *positions_write(const Dataset *dataset, const SourcePosition *pos
     return object;
 }
 
-const char *train_checkpoint_changed_operator(const TrainCheckpoint *snapshot)
+const char *train_checkpoint_changed_operator(const TrainCheckpoint *checkpoint)
 {
+    const Node *recorded = checkpoint->operator_versions;
+    if (recorded->kind != NODE_MAP)
+        return NULL;
     Pool pool = {0};
     const json_t *current = json_own(&pool, provenance_operator_versions());
-    const Node *recorded = snapshot->operator_versions;
     const char *changed = NULL;
-    for (int i = 0; !changed && recorded->kind == NODE_MAP && i < recorded->count; i++)
-        if (!json_equal(json_object_get(current, recorded->children[i]->key),
-                        json_own(&pool, json_from_node(recorded->children[i]))))
-            changed = recorded->children[i]->key;
+    for (int i = 0; !changed && i < recorded->count; i++) {
+        const Node *version = recorded->children[i];
+        if (!json_equal(json_object_get(current, version->key), json_own(&pool, json_from_node(version))))
+            changed = version->key;
+    }
     pool_free(&pool);
     return changed;
 }
 
-bool train_checkpoint_load(const TrainCheckpoint *snapshot, TrainState *state, Error *error)
+bool train_checkpoint_load(const TrainCheckpoint *checkpoint, TrainState *state, Error *error)
 {
-    if (!checkpoint_load(state->world, state->backend, &snapshot->stored, state->local_slices, error))
+    if (!checkpoint_load(state->world, state->backend, &checkpoint->stored, state->local_slices, error))
         return false;
-    state->optimizer_steps = snapshot->optimizer_steps;
+    state->optimizer_steps = checkpoint->optimizer_steps;
     train_state_publish_weights(state);
     NumberText found = fingerprint_text(train_state_fingerprint(state));
-    return strcmp(found.text, snapshot->fingerprint) == 0 ||
+    return strcmp(found.text, checkpoint->fingerprint) == 0 ||
            FAIL_CORRUPT(error, "%s is damaged: its tensors have the fingerprint %s and its manifest says %s",
-                        snapshot->stored.folder, found.text, snapshot->fingerprint);
+                        checkpoint->stored.folder, found.text, checkpoint->fingerprint);
 }
 
 json_t *train_checkpoint_build_manifest(const TrainJob *job, const TrainPlan *plan, const TrainProgress *progress,
@@ -105,12 +110,12 @@ json_t *train_checkpoint_build_manifest(const TrainJob *job, const TrainPlan *pl
     batch_sampler_positions(&sampler, progress->step, positions);
     int stage = curriculum_locate(&recipe->curriculum, progress->step).stage;
 
-    TrainCheckpoint counts = {.step = progress->step,
-                              .optimizer_steps = state->optimizer_steps,
-                              .diverged_in_a_row = progress->diverged_in_a_row,
-                              .fingerprint = fingerprint,
-                              .numerics = plan->numerics.choice};
-    json_t *manifest = fields_to_json(snapshot_fields, &counts);
+    TrainCheckpoint scalars = {.step = progress->step,
+                               .optimizer_steps = state->optimizer_steps,
+                               .diverged_in_a_row = progress->diverged_in_a_row,
+                               .fingerprint = fingerprint,
+                               .numerics = plan->numerics.choice};
+    json_t *manifest = fields_to_json(manifest_fields, &scalars);
     json_object_set_new(manifest, "curriculum_hash", json_string(job->curriculum_hash.hex));
 
     json_object_set(manifest, "config", job->stage_models[stage]->config);

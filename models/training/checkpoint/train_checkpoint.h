@@ -1,4 +1,4 @@
-/* A training checkpoint: the state, and a manifest that says how it came about. */
+/* A training checkpoint: the weights and optimizer moments, and a manifest with all else that a resume needs. */
 #pragma once
 
 #include "models/training/planner/plan.h"
@@ -6,38 +6,40 @@
 
 /* How far a run has come, and from where. */
 typedef struct {
-    int64_t step;
+    int64_t step; /* the last that has been trained */
     int64_t diverged_in_a_row;
-    SourcePosition *origin; /* of each source before step 1; not the beginning in a fork */
-    json_t *forked_from;    /* NULL unless it is a fork */
-    json_t *started_from;   /* NULL unless its first weights were another model's */
+    SourcePosition *origin; /* [sources]: where each source stood before step 1, which in a fork is not its beginning */
+    json_t *forked_from;    /* NULL unless the run is a fork */
+    json_t *started_from;   /* NULL unless its first weights were a pretrained model's */
 } TrainProgress;
 
+/* The members after `stored` are the manifest's keys. */
 typedef struct {
-    Checkpoint stored;
+    Checkpoint stored; /* the folder, its manifest and its files */
     int64_t step, optimizer_steps, diverged_in_a_row;
     const char *fingerprint, *metrics_sha256;
     NumericsChoice numerics;
     const Node *config, *recipe, *data, *operator_versions, *origin, *positions, *lineage;
-    const Node *forked_from, *started_from; /* or NULL */
+    const Node *forked_from, *started_from; /* each may be NULL */
 } TrainCheckpoint;
 
-/* Reads the manifest of a checkpoint, or of a run's newest. */
-MUST_CHECK bool train_checkpoint_open(Pool *pool, const char *path, TrainCheckpoint *snapshot, Error *error);
+/* Reads the manifest of the checkpoint at `path`, or of the newest checkpoint of the run at `path`. */
+MUST_CHECK bool train_checkpoint_open(Pool *pool, const char *path, TrainCheckpoint *checkpoint, Error *error);
 
-/* The same for a snapshot whose checkpoint is open. */
-MUST_CHECK bool train_checkpoint_read_manifest(TrainCheckpoint *snapshot, Error *error);
+/* Fills in the other members of a checkpoint whose `stored` is already open. */
+MUST_CHECK bool train_checkpoint_read_manifest(TrainCheckpoint *checkpoint, Error *error);
 
 /* Reads a manifest's `origin` or `positions` for the sources of `dataset`. One that it lacks is at its beginning. */
 MUST_CHECK bool train_checkpoint_data_positions(Pool *pool, const Node *node, const Dataset *dataset,
                                                 SourcePosition **positions, Error *error);
 
-/* The first operator that now gives other bits than when the checkpoint was written, or NULL. */
-const char *train_checkpoint_changed_operator(const TrainCheckpoint *snapshot);
+/* Returns the first operator that now gives other bits than when the checkpoint was written, or NULL. */
+const char *train_checkpoint_changed_operator(const TrainCheckpoint *checkpoint);
 
-/* Collective. Checks the files' digests and the loaded state's fingerprint. */
-MUST_CHECK bool train_checkpoint_load(const TrainCheckpoint *snapshot, TrainState *state, Error *error);
+/* Collective. Loads the state, and checks the files' digests and the loaded state's fingerprint. */
+MUST_CHECK bool train_checkpoint_load(const TrainCheckpoint *checkpoint, TrainState *state, Error *error);
 
-/* The manifest, as a new object, of a state with this fingerprint. The run's records and the files are left to add. */
+/* Returns the manifest of a state with this fingerprint, as a new object. The caller adds the lineage and the metrics'
+ * digest, and the checkpoint's writer the files. */
 json_t *train_checkpoint_build_manifest(const TrainJob *job, const TrainPlan *plan, const TrainProgress *progress,
                                         const TrainState *state, const char *fingerprint);

@@ -1,3 +1,4 @@
+/* Matches the patterns against Hugging Face's tensor names, and maps the matches to MINX's fused parameters. */
 #include "models/training/config/freeze.h"
 
 #include <fnmatch.h>
@@ -5,7 +6,7 @@
 
 #include "models/families/schemas/schema.h"
 
-/* With a dot behind both, a pattern can be renamed and end on a whole word as names do. */
+/* A dot is appended to the name as it was to the pattern, so that a pattern matches only whole components. */
 static bool name_matches(const char *pattern, const char *name)
 {
     Pool pool = {0};
@@ -14,7 +15,7 @@ static bool name_matches(const char *pattern, const char *name)
     return matches;
 }
 
-/* A tensor in pieces has its own name in transformers' memory. */
+/* A tensor that files store in pieces, such as one for each expert, also has the name of transformers' stacked one. */
 static bool tensor_matches(const Schema *schema, const HfTensor *tensor, const char *pattern)
 {
     bool matches = name_matches(pattern, tensor->name) ||
@@ -25,39 +26,51 @@ static bool tensor_matches(const Schema *schema, const HfTensor *tensor, const c
     return matches;
 }
 
-static bool pattern_mark(Pool *pool, const Schema *schema, const Node *node, bool *marks, Error *error)
+/* Sets `matched` for each of the schema's tensors that one pattern matches. */
+static bool pattern_apply(Pool *pool, const Schema *schema, const Node *node, bool *matched, Error *error)
 {
     if (node->kind != NODE_SCALAR || !node->text[0])
         return FAIL_NODE(node, error, "must be a pattern for the names of tensors, or a list of them");
-    const char *dot = node->text[strlen(node->text) - 1] == '.' ? "" : ".";
-    const char *pattern = pool_format(pool, "%s%s*", node->text, dot);
-    const char *renamed = schema_canonical_name(pool, schema, pattern);
+    bool ends_in_dot = node->text[strlen(node->text) - 1] == '.';
+    const char *pattern = pool_format(pool, "%s%s*", node->text, ends_in_dot ? "" : ".");
+    const char *canonical = schema_canonical_name(pool, schema, pattern);
     bool any = false;
-    for (int i = 0; i < schema->count; i++)
-        if (tensor_matches(schema, &schema->tensors[i], pattern) ||
-            tensor_matches(schema, &schema->tensors[i], renamed))
-            any = marks[i] = true;
+    for (int i = 0; i < schema->count; i++) {
+        const HfTensor *tensor = &schema->tensors[i];
+        if (tensor_matches(schema, tensor, pattern) || tensor_matches(schema, tensor, canonical)) {
+            matched[i] = true;
+            any = true;
+        }
+    }
     return any || FAIL_NODE(node, error, "is '%s', which matches no tensor; they have names such as %s and %s",
                             node->text, schema->tensors[0].name, schema->tensors[schema->count - 1].name);
 }
 
-static bool parameter_freeze(const Schema *schema, const bool *marks, const Node *patterns, ParameterSpec *spec,
+/* A fused parameter, such as Q, K and V together, can only be frozen as a whole. */
+static bool parameter_freeze(const Schema *schema, const bool *matched, const Node *patterns, ParameterSpec *spec,
                              Error *error)
 {
-    const char *names[2] = {NULL, NULL}; /* one that is not marked, and one that is */
+    const char *matched_name = NULL;
+    const char *unmatched_name = NULL;
     for (int part = 0; part < parameter_part_count(spec->parts); part++) {
-        Range holders = schema_tensors_of_part(schema, spec->parts[part].name);
-        for (int64_t i = holders.first; i < range_end(holders); i++)
-            names[marks[i]] = schema->tensors[i].name;
+        Range tensors = schema_tensors_of_part(schema, spec->parts[part].name);
+        for (int64_t i = tensors.first; i < range_end(tensors); i++) {
+            if (matched[i])
+                matched_name = schema->tensors[i].name;
+            else
+                unmatched_name = schema->tensors[i].name;
+        }
     }
-    if (names[0] && names[1] && !spec->frozen)
+    if (matched_name && unmatched_name && !spec->frozen)
         return FAIL_NODE(patterns, error, "matches %s but not %s, and MINX trains them as one; freeze both or neither",
-                         names[1], names[0]);
-    spec->frozen |= names[1] != NULL;
+                         matched_name, unmatched_name);
+    if (matched_name)
+        spec->frozen = true;
     return true;
 }
 
-/* Experts add their balancing loss in the backward pass, so that must reach them even if they are frozen. */
+/* Returns how many units at the start of the model the backward pass can skip. An MoE layer adds its load-balancing
+ * loss in the backward pass, so that must reach it even if it is frozen. */
 static int frozen_units_count(const Model *model)
 {
     for (int unit = 0; unit < model->unit_count; unit++) {
@@ -76,19 +89,20 @@ bool model_freeze(Model *model, const Node *patterns, Error *error)
         return true;
     Pool pool = {0};
     Schema schema = schema_bind(&pool, model);
-    bool *marks = POOL_NEW(&pool, bool, schema.count);
+    bool *matched = POOL_NEW(&pool, bool, schema.count);
     bool is_list = patterns->kind == NODE_LIST;
+    int pattern_count = is_list ? patterns->count : 1;
     bool ok = true;
-    for (int i = 0; ok && i < (is_list ? patterns->count : 1); i++)
-        ok = pattern_mark(&pool, &schema, is_list ? patterns->children[i] : patterns, marks, error);
-    bool learns = false;
-    for (ParameterSpec *spec = model->parameters; ok && spec < model->parameters + model->parameter_count; spec++) {
-        ok = parameter_freeze(&schema, marks, patterns, spec, error);
-        learns |= !spec->frozen;
+    for (int i = 0; ok && i < pattern_count; i++)
+        ok = pattern_apply(&pool, &schema, is_list ? patterns->children[i] : patterns, matched, error);
+    bool any_trainable = false;
+    for (int i = 0; ok && i < model->parameter_count; i++) {
+        ok = parameter_freeze(&schema, matched, patterns, &model->parameters[i], error);
+        any_trainable |= !model->parameters[i].frozen;
     }
     pool_free(&pool);
     model->frozen_units = frozen_units_count(model);
-    return ok && (learns || FAIL_NODE(patterns, error, "leaves no tensor to train"));
+    return ok && (any_trainable || FAIL_NODE(patterns, error, "leaves no tensor to train"));
 }
 
 bool model_freezes_same_tensors(const Model *a, const Model *b)

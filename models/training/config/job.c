@@ -1,3 +1,4 @@
+/* Resolves a recipe into a job, in order: hub revisions, model, tokenizer, data, labels and the curriculum's steps. */
 #include "models/training/config/job.h"
 
 #include <string.h>
@@ -17,31 +18,37 @@ static Digest json_digest(Pool *pool, const json_t *value)
     return sha256_of(text, (int64_t)strlen(text));
 }
 
+static json_t *stages_identity(const TrainJob *job)
+{
+    const Recipe *recipe = &job->recipe;
+    StringList sources = recipe->data.names;
+    json_t *stages = curriculum_write(&recipe->curriculum, sources);
+    for (int i = 0; i < recipe->curriculum.count; i++) {
+        json_t *stage = json_array_get(stages, (size_t)i);
+        const Model *model = job->stage_models[i];
+        if (!json_equal(model->settings, job->model.settings))
+            json_object_set_new(stage, "rotary",
+                                json_pack("[f,o]", model->rope.theta, rope_config_write(&model->rope)));
+        /* A mixture enters as the sampler normalises it, so that {a: 1} and {a: 100} are the same. */
+        json_t *mixture = json_object_get(stage, "mixture");
+        for (int source = 0; source < sources.count; source++) {
+            int64_t share = mixture_share(recipe->curriculum.stages[i].mixture, sources.count, source);
+            json_object_set_new(mixture, sources.items[source], json_integer(share));
+        }
+    }
+    return stages;
+}
+
 Digest job_curriculum_hash(Pool *pool, const TrainJob *job)
 {
     const Recipe *recipe = &job->recipe;
-    json_t *identity =
-        json_own(pool, json_pack("{s:I,s:o,s:o,s:s,s:o}", "seed", (json_int_t)recipe->seed, "stages",
-                                 curriculum_write(&recipe->curriculum, recipe->data.names), "optimizer",
-                                 optimizer_write(&recipe->optimizer), "tokenizer",
-                                 model_assets_tokenizer_id(&job->assets), "data", dataset_identity(&recipe->data)));
-    /* Mixtures enter as the sampler counts them, so that {a: 1} and {a: 100} are the same. */
-    for (int i = 0; i < recipe->curriculum.count; i++) {
-        json_t *stage = json_array_get(json_object_get(identity, "stages"), (size_t)i);
-        json_t *mixture = json_object_get(stage, "mixture");
-        if (!json_equal(job->stage_models[i]->settings, job->model.settings))
-            json_object_set_new(
-                stage, "rotary",
-                json_pack("[f,o]", job->stage_models[i]->rope.theta, rope_config_write(&job->stage_models[i]->rope)));
-        for (int source = 0; source < recipe->data.names.count; source++) {
-            int64_t share = mixture_share(recipe->curriculum.stages[i].mixture, recipe->data.names.count, source);
-            json_object_set_new(mixture, recipe->data.names.items[source], json_integer(share));
-        }
-    }
-    return json_digest(pool, identity);
+    json_t *identity = json_pack("{s:I,s:o,s:o,s:s,s:o}", "seed", (json_int_t)recipe->seed, "stages",
+                                 stages_identity(job), "optimizer", optimizer_write(&recipe->optimizer), "tokenizer",
+                                 model_assets_tokenizer_id(&job->assets), "data", dataset_identity(&recipe->data));
+    return json_digest(pool, json_own(pool, identity));
 }
 
-/* All that ranks must agree on: everything but paths, which may differ between hosts. */
+/* Returns a digest of all that the ranks must agree on: everything but paths, which may differ between hosts. */
 static Digest job_digest(Pool *pool, const TrainJob *job)
 {
     json_t *all = json_own(pool, recipe_write(&job->recipe, job->model.settings, NULL));
@@ -55,28 +62,36 @@ static Digest job_digest(Pool *pool, const TrainJob *job)
     return json_digest(pool, all);
 }
 
+static bool ranks_agree_check(Pool *pool, const World *world, const TrainJob *job, Error *error)
+{
+    Digest own = job_digest(pool, job);
+    Digest of_rank_0 = own;
+    world_broadcast(world, 0, &of_rank_0, sizeof of_rank_0);
+    bool ok = true;
+    if (strcmp(own.hex, of_rank_0.hex) != 0)
+        ok = FAIL_INPUT(error,
+                        "%s, its model or its data differs from what rank 0 read; every host needs the same files and "
+                        "the same MINX",
+                        job->recipe.root->origin);
+    return world_all_ok(world, ok, error);
+}
+
 bool job_resolve(Pool *pool, Log *log, const World *world, TrainJob *job, Error *error)
 {
     Recipe *recipe = &job->recipe;
     job_pin_revisions(pool, log, world, job);
-    bool read = job_open_model(pool, log, job, error) && job_open_tokenizer(pool, log, job, error);
-    if (!world_all_ok(world, read, error) ||
-        !dataset_load(pool, log, world, &job->assets.tokenizer, &recipe->curriculum, &recipe->data, error) ||
-        !world_all_ok(world,
-                      job_resolve_labels(pool, job, error) &&
-                          curriculum_resolve(pool, &recipe->curriculum, &recipe->data, error),
-                      error))
+    bool opened = job_open_model(pool, log, job, error) && job_open_tokenizer(pool, log, job, error);
+    if (!world_all_ok(world, opened, error))
+        return false;
+    if (!dataset_load(pool, log, world, &job->assets.tokenizer, &recipe->curriculum, &recipe->data, error))
+        return false;
+    bool resolved =
+        job_resolve_labels(pool, job, error) && curriculum_resolve(pool, &recipe->curriculum, &recipe->data, error);
+    if (!world_all_ok(world, resolved, error))
         return false;
     job_add_chat_eos_tokens(pool, job);
     job->curriculum_hash = job_curriculum_hash(pool, job);
-    Digest own = job_digest(pool, job);
-    Digest first = own;
-    world_broadcast(world, 0, &first, sizeof first);
-    bool same = strcmp(first.hex, own.hex) == 0 || FAIL_INPUT(error,
-                                                              "%s, its model or its data differs from what rank 0 "
-                                                              "read; every host needs the same files and the same MINX",
-                                                              job->recipe.root->origin);
-    return world_all_ok(world, same, error);
+    return ranks_agree_check(pool, world, job, error);
 }
 
 bool job_load(Pool *pool, Log *log, const World *world, const char *path, StringList overrides, TrainJob *job,

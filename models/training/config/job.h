@@ -1,4 +1,5 @@
-/* A recipe together with what it names: the model, the tokenizer and the data, checked against each other. */
+/* A training job: a recipe together with what it names (the model, the tokenizer and the data), all opened and checked
+ * against each other. */
 #pragma once
 
 #include "models/training/config/recipe.h"
@@ -7,23 +8,23 @@
 typedef struct {
     Recipe recipe;
     Model model;
-    const Model **stage_models; /* the same, but for what each stage of the curriculum overrides */
-    ModelSource source;         /* if the recipe starts from one */
-    Model pretrained_part;      /* the part of the model that comes from there: all but a classifier's new head */
+    const Model **stage_models; /* [curriculum stage]: the model with that stage's overrides, such as a RoPE scaling */
+    ModelSource source;         /* the pretrained model, if the recipe has `model.from` */
+    Model pretrained_part;      /* the part of the model that is loaded from there: all but a classifier's new head */
     ModelAssets assets;
-    Digest curriculum_hash; /* of all that decides the batches and the updates; paths and the layout stay out of it */
-    bool model_only;        /* it has only its recipe and its models */
+    Digest curriculum_hash; /* covers all that decides the batches and the updates, but no path and no layout */
+    bool model_only;        /* the tokenizer and the data have not been opened */
 } TrainJob;
 
-/* Collective, and changes no file but those of the hub's cache and the token caches. */
+/* Collective. Reads a recipe and resolves it. It changes no file but those of the hub's cache and the token caches. */
 MUST_CHECK bool job_load(Pool *pool, Log *log, const World *world, const char *path, StringList overrides,
                          TrainJob *job, Error *error);
 
-/* The same for a job whose recipe has been read. */
+/* Collective. Opens all that `job->recipe` names, and checks that every rank has found the same. */
 MUST_CHECK bool job_resolve(Pool *pool, Log *log, const World *world, TrainJob *job, Error *error);
 
-/* In place of that, enough to plan for a machine that has the data and the tokenizer, where this one may not. */
+/* Collective. Opens only the model, which is enough to plan for another machine that has the tokenizer and the data. */
 MUST_CHECK bool job_resolve_model_only(Pool *pool, Log *log, const World *world, TrainJob *job, Error *error);
 
-/* It needs no more of the data and the tokenizer than their sizes and digests, which a manifest has too. */
+/* Computes `curriculum_hash`. Of the data and the tokenizer it needs only the sizes and digests in a manifest. */
 Digest job_curriculum_hash(Pool *pool, const TrainJob *job);

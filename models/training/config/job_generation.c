@@ -1,3 +1,4 @@
+/* Builds a job's generation config from the tokenizer's, the pretrained model's and the recipe's token ids. */
 #include "models/training/config/job_generation.h"
 
 #include <string.h>
@@ -5,31 +6,32 @@
 #include "core/config/json.h"
 #include "models/weights/assets/generation_config.h"
 
-/* A starting model's tokenizer that cannot be used counts as none, since the recipe has replaced it. */
-static bool settings_inherit(Pool *pool, TrainJob *job, Error *error)
+/* A pretrained model's tokenizer that cannot be used counts as none, since the recipe has replaced it. */
+static bool pretrained_config_inherit(Pool *pool, TrainJob *job, Error *error)
 {
-    ModelAssets own;
-    if (!model_assets_open(pool, &job->source, false, &own, error))
+    ModelAssets pretrained;
+    if (!model_assets_open(pool, &job->source, false, &pretrained, error))
         return false;
-    generation_config_inherit(job->assets.generation_config, &job->assets.tokenizer, own.generation_config,
-                              own.has_tokenizer ? &own.tokenizer : NULL);
+    generation_config_inherit(job->assets.generation_config, &job->assets.tokenizer, pretrained.generation_config,
+                              pretrained.has_tokenizer ? &pretrained.tokenizer : NULL);
     return true;
 }
 
-/* The recipe's value for a key, unless that only repeats the starting model's whole config, as a resolved recipe does.
- */
+/* Returns the recipe's value for a key, or NULL. A resolved recipe repeats the pretrained model's whole config, and a
+ * value that is only repeated there overrides nothing. */
 static const Node *override_find(Pool *pool, const TrainJob *job, const char *key)
 {
     const Node *given = hf_config_get(job->recipe.config, key);
-    bool is_whole = job->recipe.from && node_get(job->recipe.config, "model_type");
-    const Node *before = is_whole ? hf_config_get(job->source.config, key) : NULL;
-    bool repeats =
-        given && before && json_equal(json_own(pool, json_from_node(given)), json_own(pool, json_from_node(before)));
-    return repeats ? NULL : given;
+    bool is_whole_config = job->recipe.from && node_get(job->recipe.config, "model_type");
+    const Node *pretrained = is_whole_config ? hf_config_get(job->source.config, key) : NULL;
+    if (!given || !pretrained)
+        return given;
+    bool is_repeated = json_equal(json_own(pool, json_from_node(given)), json_own(pool, json_from_node(pretrained)));
+    return is_repeated ? NULL : given;
 }
 
 /* A config that transformers saved has the ids of its own model's tokenizer, which may be ordinary text to this one. */
-static bool id_is_meant(const TrainJob *job, int32_t id)
+static bool token_id_applies(const TrainJob *job, int32_t id)
 {
     const Node *config = job->recipe.config;
     bool is_borrowed =
@@ -37,40 +39,46 @@ static bool id_is_meant(const TrainJob *job, int32_t id)
     return id >= 0 && id < job->model.vocab_size && (!is_borrowed || tokenizer_is_special(&job->assets.tokenizer, id));
 }
 
-static bool override_obey(Pool *pool, Log *log, TrainJob *job, const char *key, Error *error)
+static bool token_id_override(Pool *pool, Log *log, TrainJob *job, const char *key, Error *error)
 {
-    json_t *generation = job->assets.generation_config;
     const Node *given = override_find(pool, job, key);
-    bool is_end = strcmp(key, EOS_TOKEN_KEY) == 0;
+    if (!given)
+        return true;
     Tokens ids = {0};
-    if (given && !token_ids_read(pool, given, &ids, error))
+    if (!token_ids_read(pool, given, &ids, error))
         return false;
-    if (given && is_end)
-        json_object_del(generation, EOS_TOKEN_KEY);
-    for (const int32_t *id = ids.ids; ids.count && id < ids.ids + ids.count; id++) {
-        if (id_is_meant(job, *id) && is_end)
-            generation_config_add_eos(generation, *id);
-        else if (id_is_meant(job, *id))
-            json_object_set_new(generation, key, json_integer(*id));
-        else if (is_end)
-            log_notice(log, "the config's " EOS_TOKEN_KEY " %d belongs to another tokenizer, so it ends no reply", *id);
+    json_t *config = job->assets.generation_config;
+    bool is_eos = strcmp(key, EOS_TOKEN_KEY) == 0;
+    if (is_eos)
+        json_object_del(config, EOS_TOKEN_KEY);
+    for (int64_t i = 0; i < ids.count; i++) {
+        int32_t id = ids.ids[i];
+        bool applies = token_id_applies(job, id);
+        if (applies && is_eos)
+            generation_config_add_eos(config, id);
+        else if (applies)
+            json_object_set_new(config, key, json_integer(id));
+        else if (is_eos)
+            log_notice(log, "the config's " EOS_TOKEN_KEY " %d belongs to another tokenizer, so it ends no reply", id);
     }
     return true;
 }
 
 bool job_open_generation_config(Pool *pool, Log *log, TrainJob *job, Error *error)
 {
-    ModelAssets *companions = &job->assets;
+    ModelAssets *assets = &job->assets;
     if (vision_is_classifier(job->model.vision))
         return true;
-    bool replaces = node_get(job->recipe.root, "tokenizer") || tokenizer_is_bytes(&companions->tokenizer);
-    if ((job->recipe.from && replaces && !settings_inherit(pool, job, error)) ||
-        !override_obey(pool, log, job, "bos_token_id", error) ||
-        !override_obey(pool, log, job, "pad_token_id", error) || !override_obey(pool, log, job, EOS_TOKEN_KEY, error))
+    bool replaces_tokenizer = node_get(job->recipe.root, "tokenizer") || tokenizer_is_bytes(&assets->tokenizer);
+    if (job->recipe.from && replaces_tokenizer && !pretrained_config_inherit(pool, job, error))
         return false;
-    generation_config_add_eos(companions->generation_config, companions->tokenizer.eos_token_id);
+    if (!token_id_override(pool, log, job, "bos_token_id", error) ||
+        !token_id_override(pool, log, job, "pad_token_id", error) ||
+        !token_id_override(pool, log, job, EOS_TOKEN_KEY, error))
+        return false;
+    generation_config_add_eos(assets->generation_config, assets->tokenizer.eos_token_id);
     if (encoder_reads_prompts(&job->model.encoder))
-        json_object_set_new(companions->generation_config, "decoder_start_token_id",
+        json_object_set_new(assets->generation_config, "decoder_start_token_id",
                             json_integer(job->model.encoder.decoder_start_token));
     return true;
 }

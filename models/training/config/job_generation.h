@@ -1,10 +1,11 @@
-/* The settings for generation that a job's checkpoints carry, so that a reply ends where training taught it to. */
+/* The generation config that a job's checkpoints carry, so that a reply ends where training taught it to. */
 #pragma once
 
 #include "models/training/config/job.h"
 
-/* Once the tokenizer is open: keeps the starting model's settings, and obeys the token ids of the recipe's config. */
+/* Call this once the tokenizer is open. It keeps the pretrained model's generation config, and applies the BOS, EOS and
+ * padding token ids of the recipe's `model.config`. */
 MUST_CHECK bool job_open_generation_config(Pool *pool, Log *log, TrainJob *job, Error *error);
 
-/* Once the data is loaded: the tokens that end the turns of its conversations end replies too. */
+/* Call this once the data is loaded. If it has conversations, the tokens that end their turns become EOS tokens. */
 void job_add_chat_eos_tokens(Pool *pool, TrainJob *job);

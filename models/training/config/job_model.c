@@ -1,3 +1,4 @@
+/* Merges the pretrained model's config with the recipe's overrides, builds the models, and finds the tokenizer. */
 #include "models/training/config/job_model.h"
 
 #include <string.h>
@@ -9,8 +10,17 @@
 #include "models/training/config/job_generation.h"
 #include "models/training/config/job_vision.h"
 
-/* A run that has a checkpoint needs its starting model no more, so it goes on if that has vanished. */
-static bool source_find(Pool *pool, Log *log, TrainJob *job, Error *error)
+/* Opens the run's own newest checkpoint, and returns the name of the model that the run started from, or NULL. */
+static const char *own_checkpoint_open(Pool *pool, Log *log, const char *run, ModelSource *source)
+{
+    if (!path_is_folder(run) || !source_open(pool, log, "", run, NULL, source, &(Error){0}))
+        return NULL;
+    const Node *name = node_get(node_get(source->checkpoint.manifest, "started_from"), "model");
+    return name ? name->text : NULL;
+}
+
+/* A run that has a checkpoint no longer needs its pretrained model, so it goes on if that has vanished. */
+static bool pretrained_open(Pool *pool, Log *log, TrainJob *job, Error *error)
 {
     Recipe *recipe = &job->recipe;
     const Node *from = node_get(recipe->model_node, "from");
@@ -18,71 +28,77 @@ static bool source_find(Pool *pool, Log *log, TrainJob *job, Error *error)
         recipe->from = source_pinned_name(pool, &job->source);
         return true;
     }
-    Error none;
     ModelSource own;
-    const Node *started =
-        path_is_folder(recipe->output) && source_open(pool, log, "", recipe->output, NULL, &own, &none)
-            ? node_get(own.checkpoint.manifest, "started_from")
-            : NULL;
-    const Node *name = node_get(started, "model");
-    if (!name || !name->text) {
+    const char *started_from = own_checkpoint_open(pool, log, recipe->output, &own);
+    if (!started_from) {
         node_prefix_path(from, error);
         return false;
     }
     log_notice(log, "going on without model.from: %s", error->message);
     job->source = own;
-    job->source.name = recipe->from = name->text;
+    job->source.name = started_from;
+    recipe->from = started_from;
     return true;
 }
 
 /* An inner config, such as text_config, keeps the keys that are not named. */
 static void keys_override(Pool *pool, Node *config, const Node *overrides)
 {
-    const Node before = *config;
+    const Node original = *config;
     for (int i = 0; i < overrides->count; i++) {
         Node *given = overrides->children[i];
-        Node *old = node_find(&before, given->key);
-        const char *ending = strrchr(given->key, '_');
-        if (old && old->kind == NODE_MAP && given->kind == NODE_MAP && ending && strcmp(ending, "_config") == 0)
-            keys_override(pool, old, given);
-        else if (old)
-            *old = *given;
+        Node *existing = node_find(&original, given->key);
+        const char *suffix = strrchr(given->key, '_');
+        if (existing && existing->kind == NODE_MAP && given->kind == NODE_MAP && suffix &&
+            strcmp(suffix, "_config") == 0)
+            keys_override(pool, existing, given);
+        else if (existing)
+            *existing = *given;
         else
             POOL_APPEND(pool, config->children, config->count, given);
     }
 }
 
-/* The source's config is first put in MINX's own spelling, so that an override wins whichever spelling the file used.
- */
+static void key_unset(Node *config, const char *key)
+{
+    Node *value = node_find(config, key);
+    if (value)
+        value->kind = NODE_NULL;
+}
+
+/* Returns `base` with the overrides applied, or NULL on an error. A valid base is first put in MINX's own spelling, so
+ * that an override wins whichever spelling the file used. An invalid one may still be mended by the overrides. */
 static const Node *config_override(Pool *pool, const Node *base, const Node *overrides, Error *error)
 {
     Model model;
-    Error mended_by_overrides;
-    json_t *merged = model_from_config(pool, base, &model, &mended_by_overrides) ? model.config : NULL;
-    Node *config =
-        json_to_node(pool, merged ? merged : json_own(pool, json_from_node(base)), merged ? overrides : base);
+    Node *config = NULL;
+    if (model_from_config(pool, base, &model, &(Error){0}))
+        config = json_to_node(pool, model.config, overrides);
+    else
+        config = json_to_node(pool, json_own(pool, json_from_node(base)), base);
     if (overrides->kind != NODE_MAP || config->kind != NODE_MAP) {
         node_error(config->kind == NODE_MAP ? overrides : base, error, "must be a map of keys");
         return NULL;
     }
     config->parent = overrides->parent;
     config->key = overrides->key;
-    if (node_get(overrides, "rope_parameters") && node_find(config, "rope_scaling"))
-        node_find(config, "rope_scaling")->kind = NODE_NULL;
-    if (node_get(overrides, "num_labels") && node_find(config, "id2label"))
-        node_find(config, "id2label")->kind = NODE_NULL;
+    if (node_get(overrides, "rope_parameters"))
+        key_unset(config, "rope_scaling");
+    if (node_get(overrides, "num_labels"))
+        key_unset(config, "id2label");
     keys_override(pool, config, overrides);
     return config;
 }
 
 bool model_fits_byte_tokenizer(const Model *model)
 {
-    enum { MAX_IDS = 320 }; /* the 257 of bytes, padded to a multiple of 64 */
+    enum { MAX_IDS = 320 }; /* the byte tokenizer's 257, padded to a multiple of 64 */
     return model->vocab_size <= MAX_IDS;
 }
 
-/* For a starting model that has no tokenizer. One that was trained with any other would learn from nonsense. */
-static bool bytes_allow(Pool *pool, Log *log, const TrainJob *job, Error *error)
+/* A pretrained model without a tokenizer may use bytes only if it was plainly trained on bytes. Any other would be
+ * fine-tuned on ids that mean nothing to it. */
+static bool byte_fallback_check(Pool *pool, Log *log, const TrainJob *job, Error *error)
 {
     if (job->source.revision || !model_fits_byte_tokenizer(&job->model) ||
         path_exists(path_join(pool, job->source.folder, "tokenizer_config.json")))
@@ -93,22 +109,24 @@ static bool bytes_allow(Pool *pool, Log *log, const TrainJob *job, Error *error)
     return true;
 }
 
-static bool companions_find(Pool *pool, Log *log, TrainJob *job, Error *error)
+static bool assets_open(Pool *pool, Log *log, TrainJob *job, Error *error)
 {
     Recipe *recipe = &job->recipe;
-    ModelAssets *companions = &job->assets;
-    const Node *given = node_get(recipe->root, "tokenizer");
+    ModelAssets *assets = &job->assets;
     if (vision_is_classifier(job->model.vision))
-        return model_assets_from_tokenizer(pool, log, "", TOKENIZER_BYTES, companions, &(const char *){0}, error);
-    if (!given && recipe->from && !model_assets_open(pool, &job->source, true, companions, error))
-        return false;
-    if (!given && companions->has_tokenizer)
-        return true;
-    if (!given && recipe->from && !bytes_allow(pool, log, job, error))
-        return false;
-    TokenizerSpec wanted = {given ? given->folder : "", given ? recipe->tokenizer : TOKENIZER_BYTES,
-                            json_string_value(json_object_get(job->model.config, "model_type"))};
-    if (model_assets_from_tokenizer_spec(pool, log, wanted, companions, &recipe->tokenizer, error))
+        return model_assets_from_tokenizer(pool, log, "", TOKENIZER_BYTES, assets, &(const char *){0}, error);
+    const Node *given = node_get(recipe->root, "tokenizer");
+    if (!given && recipe->from) {
+        if (!model_assets_open(pool, &job->source, true, assets, error))
+            return false;
+        if (assets->has_tokenizer)
+            return true;
+        if (!byte_fallback_check(pool, log, job, error))
+            return false;
+    }
+    const char *model_type = json_string_value(json_object_get(job->model.config, "model_type"));
+    TokenizerSpec spec = {given ? given->folder : "", given ? recipe->tokenizer : TOKENIZER_BYTES, model_type};
+    if (model_assets_from_tokenizer_spec(pool, log, spec, assets, &recipe->tokenizer, error))
         return true;
     recipe_locate_error(recipe, "tokenizer", error);
     return false;
@@ -116,9 +134,8 @@ static bool companions_find(Pool *pool, Log *log, TrainJob *job, Error *error)
 
 static bool tokenizer_check(const TrainJob *job, Error *error)
 {
-    const Node *config = job->recipe.config && (!job->recipe.from || node_get(job->recipe.config, "vocab_size"))
-                             ? job->recipe.config
-                             : job->source.config;
+    bool recipe_sets_vocab_size = !job->recipe.from || node_get(job->recipe.config, "vocab_size");
+    const Node *config = recipe_sets_vocab_size ? job->recipe.config : job->source.config;
     const Tokenizer *tokenizer = &job->assets.tokenizer;
     if (vision_is_classifier(job->model.vision))
         return true;
@@ -142,7 +159,7 @@ bool stage_model_build(Pool *pool, const Model *base, const CurriculumStage *sta
     if (!stage->model_node || !stage->model_node->count)
         return true;
     if (!base->rope.dim)
-        return FAIL_NODE(stage->model_node, error, "needs a model with rotary positions; remove it");
+        return FAIL_NODE(stage->model_node, error, "needs a model with RoPE; remove it");
     Model *own = POOL_NEW(pool, Model, 1);
     const Node *config =
         config_override(pool, json_to_node(pool, base->config, stage->model_node), stage->model_node, error);
@@ -160,32 +177,36 @@ static bool stage_fit_encoder(const Model *model, CurriculumStage *stage, Error 
         return !stage->encoder_length ||
                FAIL_NODE(node_get(stage->node, "encoder_length"), error,
                          "needs a model whose encoder reads the prompts or images; remove it");
-    stage->encoder_length = stage->encoder_length ? stage->encoder_length : stage->sequence_length;
+    if (!stage->encoder_length)
+        stage->encoder_length = stage->sequence_length;
     return true;
 }
 
 bool job_build_model(Pool *pool, TrainJob *job, const Node *config, Error *error)
 {
-    const Curriculum *curriculum = &job->recipe.curriculum;
-    bool ok =
-        model_from_config(pool, config, &job->model, error) && model_freeze(&job->model, job->recipe.freeze, error);
-    job->recipe.data.encoder = job->model.encoder;
-    job->stage_models = POOL_NEW(pool, const Model *, curriculum->count);
-    for (int i = 0; ok && i < curriculum->count; i++) {
-        ok = stage_fit_encoder(&job->model, &curriculum->stages[i], error) &&
-             stage_model_build(pool, &job->model, &curriculum->stages[i], &job->stage_models[i], error) &&
-             (job->stage_models[i] == &job->model ||
-              model_freeze((Model *)job->stage_models[i], job->recipe.freeze, error));
+    Recipe *recipe = &job->recipe;
+    if (!model_from_config(pool, config, &job->model, error) || !model_freeze(&job->model, recipe->freeze, error))
+        return false;
+    recipe->data.encoder = job->model.encoder;
+    job->stage_models = POOL_NEW(pool, const Model *, recipe->curriculum.count);
+    for (int i = 0; i < recipe->curriculum.count; i++) {
+        CurriculumStage *stage = &recipe->curriculum.stages[i];
+        if (!stage_fit_encoder(&job->model, stage, error) ||
+            !stage_model_build(pool, &job->model, stage, &job->stage_models[i], error))
+            return false;
+        bool has_own_model = job->stage_models[i] != &job->model;
+        if (has_own_model && !model_freeze((Model *)job->stage_models[i], recipe->freeze, error))
+            return false;
     }
-    job->pretrained_part = ok ? job_pretrained_part(pool, job) : job->model;
-    return ok;
+    job->pretrained_part = job_pretrained_part(pool, job);
+    return true;
 }
 
 bool job_open_model(Pool *pool, Log *log, TrainJob *job, Error *error)
 {
     const Node *config = job->recipe.config;
     if (job->recipe.from) {
-        if (!source_find(pool, log, job, error))
+        if (!pretrained_open(pool, log, job, error))
             return false;
         config = config ? config_override(pool, job->source.config, config, error) : job->source.config;
     }
@@ -194,7 +215,7 @@ bool job_open_model(Pool *pool, Log *log, TrainJob *job, Error *error)
 
 bool job_open_tokenizer(Pool *pool, Log *log, TrainJob *job, Error *error)
 {
-    return companions_find(pool, log, job, error) && tokenizer_check(job, error) &&
+    return assets_open(pool, log, job, error) && tokenizer_check(job, error) &&
            job_open_generation_config(pool, log, job, error) &&
            dataset_load_template(pool, &job->recipe.data, &job->assets.tokenizer, error) &&
            job_open_processor(pool, log, job, error);

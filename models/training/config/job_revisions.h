@@ -1,4 +1,4 @@
-/* Which commits a job takes of the hub names in its recipe, since a branch may move at any time. */
+/* Pins the Hugging Face Hub names in a recipe to commits, since a branch may move at any time. */
 #pragma once
 
 #include "models/training/config/job.h"

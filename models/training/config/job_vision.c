@@ -1,3 +1,4 @@
+/* The parts of a job that only vision models have. */
 #include "models/training/config/job_vision.h"
 
 #include <string.h>
@@ -20,14 +21,17 @@ bool stage_fit_images(const Vision *vision, CurriculumStage *stage, Error *error
     if (stage->encoder_length && stage->encoder_length < rows)
         return FAIL_NODE(node_get(stage->node, "encoder_length"), error, "must be at least the %lld rows of one image",
                          rows);
-    int64_t most = max_i64(1, stage->sequence_length / vision->spliced_rows.count);
-    stage->encoder_length = rows * (stage->encoder_length ? min_i64(most, stage->encoder_length / rows) : most);
+    int64_t images = max_i64(1, stage->sequence_length / vision->spliced_rows.count);
+    if (stage->encoder_length)
+        images = min_i64(images, stage->encoder_length / rows);
+    stage->encoder_length = images * rows;
     return stage->batch_size * stage->encoder_length <= MAX_BATCH_ROWS ||
            FAIL_NODE(stage->node, error, "has more than 2^30 rows of images in a batch; lower batch_size");
 }
 
-/* A container, a checkpoint or a run is opened, for the folder of its files and their digests. */
-static bool carrier_open(Pool *pool, Log *log, const char *base, const char *name, ModelSource *source, Error *error)
+/* A plain folder only has to be found. A container, a checkpoint or a run is opened, to get at its files' digests. */
+static bool tokenizer_source_open(Pool *pool, Log *log, const char *base, const char *name, ModelSource *source,
+                                  Error *error)
 {
     return source_locate(pool, log, base, name, source, error) &&
            (!source_has_digests(source) || source_open(pool, log, base, name, NULL, source, error));
@@ -36,27 +40,30 @@ static bool carrier_open(Pool *pool, Log *log, const char *base, const char *nam
 bool job_open_processor(Pool *pool, Log *log, TrainJob *job, Error *error)
 {
     Recipe *recipe = &job->recipe;
-    ModelAssets *companions = &job->assets;
+    ModelAssets *assets = &job->assets;
     const Node *given = node_get(recipe->root, "tokenizer");
-    bool has_carrier = job->model.vision && given && strcmp(given->text, TOKENIZER_BYTES) != 0;
-    ModelSource carrier;
-    if (has_carrier && !carrier_open(pool, log, given->folder, recipe->tokenizer, &carrier, error)) {
+    bool has_tokenizer_source = job->model.vision && given && strcmp(given->text, TOKENIZER_BYTES) != 0;
+    ModelSource tokenizer_source;
+    if (has_tokenizer_source &&
+        !tokenizer_source_open(pool, log, given->folder, recipe->tokenizer, &tokenizer_source, error)) {
         node_prefix_path(given, error);
         return false;
     }
-    recipe->tokenizer = has_carrier ? source_pinned_name(pool, &carrier) : recipe->tokenizer;
-    if (!processor_config_load(pool, log, &job->model, has_carrier ? &carrier : NULL,
-                               recipe->from ? &job->source : NULL, companions, error))
+    if (has_tokenizer_source)
+        recipe->tokenizer = source_pinned_name(pool, &tokenizer_source);
+    if (!processor_config_load(pool, log, &job->model, has_tokenizer_source ? &tokenizer_source : NULL,
+                               recipe->from ? &job->source : NULL, assets, error))
         return false;
-    const Vision *vision = recipe->data.vision = companions->vision;
+    const Vision *vision = assets->vision;
+    recipe->data.vision = vision;
     if (!vision || vision_is_classifier(vision) ||
-        image_chat_open(pool, vision, &companions->tokenizer, &(ImageChat){0}, error))
+        image_chat_open(pool, vision, &assets->tokenizer, &(ImageChat){0}, error))
         return true;
     recipe_locate_error(recipe, "tokenizer", error);
     return false;
 }
 
-static bool labels_adopt(Pool *pool, TrainJob *job, StringList labels, Error *error)
+static bool labels_take_from_data(Pool *pool, TrainJob *job, StringList labels, Error *error)
 {
     Recipe *recipe = &job->recipe;
     const Node *count = node_get(recipe->config, "num_labels");
@@ -80,26 +87,29 @@ bool job_resolve_labels(Pool *pool, TrainJob *job, Error *error)
     Recipe *recipe = &job->recipe;
     if (!vision_is_classifier(job->model.vision))
         return true;
-    const Node *named = node_get(recipe->config, "id2label");
-    bool takes_ids = named || node_get(recipe->config, "num_labels");
-    const char *unknown = dataset_assign_label_ids(&recipe->data, job->model.vision->labels, takes_ids);
-    if (unknown && named)
-        return FAIL_NODE(named, error,
-                         "lacks the data's label '%s'; add it, or set id2label to null to take the data's", unknown);
-    if (!unknown && job->model.vocab_size < 2)
+    const Node *id2label = node_get(recipe->config, "id2label");
+    bool accepts_numeric_labels = id2label || node_get(recipe->config, "num_labels");
+    const char *unknown_label =
+        dataset_assign_label_ids(&recipe->data, job->model.vision->labels, accepts_numeric_labels);
+    if (unknown_label && id2label)
+        return FAIL_NODE(id2label, error,
+                         "lacks the data's label '%s'; add it, or set id2label to null to take the data's",
+                         unknown_label);
+    if (!unknown_label && job->model.vocab_size < 2)
         return FAIL_NODE(recipe->model_node, error,
                          "has one label, whose cross-entropy is always 0; a classifier needs two or more");
-    return !unknown || labels_adopt(pool, job, dataset_labels(pool, &recipe->data), error);
+    return !unknown_label || labels_take_from_data(pool, job, dataset_labels(pool, &recipe->data), error);
 }
 
 Model job_pretrained_part(Pool *pool, const TrainJob *job)
 {
-    Model model = job->model;
-    Model source;
-    Error mended_by_overrides;
-    if (job->recipe.from && vision_is_classifier(model.vision) &&
-        model_from_config(pool, job->source.config, &source, &mended_by_overrides) &&
-        !json_equal(json_object_get(source.settings, "id2label"), json_object_get(model.settings, "id2label")))
-        model.parameter_count -= CLASSIFIER_PARAMETERS;
-    return model;
+    Model part = job->model;
+    Model pretrained;
+    if (!job->recipe.from || !vision_is_classifier(part.vision) ||
+        !model_from_config(pool, job->source.config, &pretrained, &(Error){0}))
+        return part;
+    /* The head's weight and bias are the model's last parameters. */
+    if (!json_equal(json_object_get(pretrained.settings, "id2label"), json_object_get(part.settings, "id2label")))
+        part.parameter_count -= CLASSIFIER_PARAMETERS;
+    return part;
 }

@@ -1,16 +1,20 @@
-/* What a job needs besides for a model that reads images: its processor, room for images, and a classifier's labels. */
+/* What a job also needs for a model that reads images: its image processor, the images in each sequence, and a
+ * classifier's labels. */
 #pragma once
 
 #include "models/training/config/job.h"
 
-/* Sets the stage's encoder_length to whole images: by default as many as a sequence has places for. */
+/* Rounds the stage's `encoder_length` down to whole images. By default it is as many images as a sequence can have
+ * placeholder tokens for. */
 MUST_CHECK bool stage_fit_images(const Vision *vision, CurriculumStage *stage, Error *error);
 
-/* That of the recipe's `tokenizer`, or else of the starting model, or else the family's default. */
+/* Loads the image processor that comes with the recipe's `tokenizer`, or else the pretrained model's, or else the
+ * family's default. */
 MUST_CHECK bool job_open_processor(Pool *pool, Log *log, TrainJob *job, Error *error);
 
-/* Once the data is loaded. A classifier keeps its labels if the data has no others, and else takes the data's. */
+/* Call this once the data is loaded. A classifier keeps its labels if the data has no others, and otherwise takes the
+ * data's. */
 MUST_CHECK bool job_resolve_labels(Pool *pool, TrainJob *job, Error *error);
 
-/* The job's model, without the classifier if the starting model has other labels. */
+/* Returns the job's model, without the classifier's head if the pretrained model has other labels. */
 Model job_pretrained_part(Pool *pool, const TrainJob *job);

@@ -1,3 +1,4 @@
+/* The tables of a recipe's keys, and the reading, overriding and writing that they drive. */
 #include "models/training/config/recipe.h"
 
 #include <string.h>
@@ -6,6 +7,7 @@
 #include "core/config/yaml.h"
 
 #define CONFIG_KEY "model.config"
+#define DEFAULT_CHECKPOINT_MINUTES 30.0
 
 const char *const shard_names[] = {"auto", "optimizer", "full", NULL};
 static const char *const split_names[] = {"auto", "even", "balanced", NULL};
@@ -29,14 +31,14 @@ const Field parallel_fields[] = {
     {0},
 };
 
-static const Field saving_fields[] = {
+static const Field checkpoint_fields[] = {
     {FIELD("every", FIELD_INTEGER, offsetof(CheckpointConfig, every)), .max = 1e15},
     {FIELD("every_minutes", FIELD_REAL, offsetof(CheckpointConfig, every_minutes)), .max = 1e9},
     {FIELD("keep", FIELD_INTEGER, offsetof(CheckpointConfig, keep)), .default_value = "3", .min = 1, .max = 1e15},
     {0},
 };
 
-static const Field evaluation_fields[] = {
+static const Field validation_fields[] = {
     {FIELD("every", FIELD_INTEGER, offsetof(ValidationConfig, every)), .max = 1e15},
     {FIELD("max_sequences", FIELD_INTEGER, offsetof(ValidationConfig, max_sequences)), .min = 1, .max = 1e15},
     {0},
@@ -61,19 +63,20 @@ static const Field recipe_fields[] = {
     {FIELD("optimizer", FIELD_NODE, offsetof(Recipe, optimizer_node))},
     {FIELD("parallel", FIELD_MAP, offsetof(Recipe, parallel)), .fields = parallel_fields},
     {FIELD("hardware", FIELD_STRING, offsetof(Recipe, hardware))},
-    {FIELD("checkpoint", FIELD_MAP, offsetof(Recipe, checkpoint)), .fields = saving_fields},
-    {FIELD("eval", FIELD_MAP, offsetof(Recipe, validation)), .fields = evaluation_fields},
+    {FIELD("checkpoint", FIELD_MAP, offsetof(Recipe, checkpoint)), .fields = checkpoint_fields},
+    {FIELD("eval", FIELD_MAP, offsetof(Recipe, validation)), .fields = validation_fields},
     {0},
 };
 
-static bool stages_check(const Curriculum *curriculum, Error *error)
+/* Only the keys are checked here. recipe_parallel and stage_model_build read the values. */
+static bool stage_overrides_check(const Curriculum *curriculum, Error *error)
 {
     static const Field stage_model_fields[] = {
         {"rope_parameters", FIELD_NODE}, {"max_position_embeddings", FIELD_NODE}, {0}};
     for (const CurriculumStage *stage = curriculum->stages; stage < curriculum->stages + curriculum->count; stage++) {
-        const Node *read_with_the_model = NULL;
+        const Node *ignored = NULL;
         if (!fields_read(stage->parallel_node, parallel_fields, &(ParallelConfig){0}, error) ||
-            !fields_read(stage->model_node, stage_model_fields, (void *)&read_with_the_model, error))
+            !fields_read(stage->model_node, stage_model_fields, (void *)&ignored, error))
             return false;
     }
     return true;
@@ -86,17 +89,18 @@ bool recipe_read(Pool *pool, const Node *root, Recipe *recipe, Error *error)
         !fields_read(recipe->model_node, model_fields, recipe, error) ||
         !dataset_read(pool, recipe->data_node, &recipe->data, error) ||
         !curriculum_read(pool, recipe->curriculum_node, recipe->data.names, &recipe->curriculum, error) ||
-        !stages_check(&recipe->curriculum, error) || !optimizer_read(recipe->optimizer_node, &recipe->optimizer, error))
+        !stage_overrides_check(&recipe->curriculum, error) ||
+        !optimizer_read(recipe->optimizer_node, &recipe->optimizer, error))
         return false;
     if (!recipe->config && !recipe->from)
         return FAIL_NODE(recipe->model_node, error, "needs the key 'config' or 'from'");
-    const Node *saving = node_get(root, "checkpoint");
-    if (!node_get(saving, "every") && !node_get(saving, "every_minutes"))
-        recipe->checkpoint.every_minutes = 30.0;
+    const Node *checkpoint_node = node_get(root, "checkpoint");
+    if (!node_get(checkpoint_node, "every") && !node_get(checkpoint_node, "every_minutes"))
+        recipe->checkpoint.every_minutes = DEFAULT_CHECKPOINT_MINUTES;
     return !recipe->output || recipe->output[0] || FAIL_NODE(node_get(root, "output"), error, "must name a folder");
 }
 
-/* Where the model's config is a path, puts that file's content in its place. */
+/* If `model.config` is a path, this puts that file's content in its place. */
 static bool config_inline(Pool *pool, Node *root, Error *error)
 {
     const Node *config = node_get(node_get(root, "model"), "config");
@@ -124,8 +128,10 @@ bool recipe_override(Pool *pool, Node *root, const char *override, Error *error)
     bool is_yaml = strchr("[{\"'", text[0]) || strcmp(text, "null") == 0 || strcmp(text, "~") == 0;
     Node *value = node_create(pool, NODE_SCALAR, &(Node){.origin = origin, .folder = ""});
     value->text = text;
-    if ((is_yaml && !yaml_parse_argument(pool, text, origin, &value, error)) ||
-        (strncmp(path, CONFIG_KEY ".", strlen(CONFIG_KEY ".")) == 0 && !config_inline(pool, root, error)))
+    if (is_yaml && !yaml_parse_argument(pool, text, origin, &value, error))
+        return false;
+    bool is_inside_config = strncmp(path, CONFIG_KEY ".", strlen(CONFIG_KEY ".")) == 0;
+    if (is_inside_config && !config_inline(pool, root, error))
         return false;
     if (node_set(pool, root, path, value, error))
         return true;
@@ -133,12 +139,14 @@ bool recipe_override(Pool *pool, Node *root, const char *override, Error *error)
     return false;
 }
 
+/* Returns runs/NAME for a recipe at any/folder/NAME.yaml. */
 static const char *output_default(Pool *pool, const char *recipe_path)
 {
     const char *slash = strrchr(recipe_path, '/');
     const char *name = slash ? slash + 1 : recipe_path;
     const char *dot = strrchr(name, '.');
-    return pool_format(pool, "runs/%.*s", (int)(dot && dot != name ? (size_t)(dot - name) : strlen(name)), name);
+    size_t stem_length = dot && dot != name ? (size_t)(dot - name) : strlen(name);
+    return pool_format(pool, "runs/%.*s", (int)stem_length, name);
 }
 
 bool recipe_load(Pool *pool, const char *path, StringList overrides, Recipe *recipe, Error *error)
@@ -185,6 +193,7 @@ json_t *recipe_write(const Recipe *recipe, json_t *config, const json_t *forked_
         json_object_set_new(model, "freeze", json_from_node(recipe->freeze));
     json_t *nested = json_pack("{s:o,s:o,s:o,s:o}", "model", model, "data", dataset_write(&recipe->data), "curriculum",
                                stages_write(recipe), "optimizer", optimizer_write(&recipe->optimizer));
+    /* The keys come in the table's order, whichever of the two objects has them. */
     json_t *ordered = json_object();
     for (const Field *field = recipe_fields; field->key; field++)
         json_object_set(ordered, field->key, json_object_get(field->type == FIELD_NODE ? nested : plain, field->key));
@@ -202,10 +211,11 @@ void recipe_locate_error(const Recipe *recipe, const char *key, Error *error)
 ParallelConfig recipe_parallel(const Recipe *recipe, const CurriculumStage *stage)
 {
     ParallelConfig parallel = recipe->parallel;
-    Error checked_on_reading;
+    Error ignored;
     for (const Field *field = parallel_fields; field->key; field++) {
         const Node *given = node_get(stage->parallel_node, field->key);
-        ASSERT(!given || field_read(given, field, &parallel, &checked_on_reading));
+        /* recipe_read has already checked it. */
+        ASSERT(!given || field_read(given, field, &parallel, &ignored));
     }
     return parallel;
 }

@@ -1,4 +1,5 @@
-/* A recipe's settings. Reading one checks every key and touches no data. */
+/* A recipe is the YAML file that configures a training run; docs/reference/recipes.md describes its keys. Reading one
+ * checks every key and touches no data. */
 #pragma once
 
 #include "data/dataset.h"
@@ -7,12 +8,14 @@
 #include "optim/adamw.h"
 #include "optim/curriculum.h"
 
+/* Activation checkpointing, which is the recipe's `parallel.recompute`. */
 typedef enum {
     ACTIVATION_CHECKPOINT_AUTO,
     ACTIVATION_CHECKPOINT_NONE,
     ACTIVATION_CHECKPOINT_FULL,
 } ActivationCheckpointMode;
 
+/* The recipe's `parallel`. A member that is 0 is `auto`, and the planner chooses it. */
 typedef struct {
     MeshShape mesh;
     int64_t micro_batch_size;
@@ -24,15 +27,17 @@ extern const char *const shard_names[];
 extern const char *const activation_checkpoint_names[];
 extern const Field parallel_fields[];
 
+/* The recipe's `checkpoint`. An interval of 0 is off. */
 typedef struct {
-    int64_t every;
+    int64_t every; /* in steps */
     double every_minutes;
     int64_t keep;
 } CheckpointConfig;
 
+/* The recipe's `eval`. Validation also runs at the end of each curriculum stage. */
 typedef struct {
-    int64_t every;
-    int64_t max_sequences;
+    int64_t every;         /* in steps, or 0 */
+    int64_t max_sequences; /* 0 for all */
 } ValidationConfig;
 
 typedef struct {
@@ -40,39 +45,39 @@ typedef struct {
     const char *fork; /* a checkpoint or a run, or NULL */
     int64_t seed;
     NumericsChoice numerics;
-    const char *from;      /* the model to start from, or NULL */
-    const Node *config;    /* with `from`, the keys to override, or NULL */
-    const Node *freeze;    /* as freezing.h takes it */
+    const char *from;      /* the pretrained model to fine-tune, or NULL */
+    const Node *config;    /* the model's config; with `from`, only the keys to override, or NULL */
+    const Node *freeze;    /* the patterns for model_freeze, or NULL */
     const char *tokenizer; /* NULL for the model's own */
     Dataset data;
     Curriculum curriculum;
     OptimizerConfig optimizer;
     ParallelConfig parallel;
-    const char *hardware; /* a profile, or NULL */
+    const char *hardware; /* the hardware profile to plan for, or NULL */
     CheckpointConfig checkpoint;
     ValidationConfig validation;
 
     const Node *root, *model_node, *data_node, *curriculum_node, *optimizer_node;
 } Recipe;
 
-/* Each of `overrides` is "path=value", with the value in YAML. */
+/* Reads a recipe's file. Each of `overrides` is the KEY=VALUE of a --set. */
 MUST_CHECK bool recipe_load(Pool *pool, const char *path, StringList overrides, Recipe *recipe, Error *error);
 
-/* From a document whose model config is already a map, as in a manifest. */
+/* Reads a recipe from a document in which `model.config` is a map and not a path, as in a manifest. */
 MUST_CHECK bool recipe_read(Pool *pool, const Node *root, Recipe *recipe, Error *error);
 
-/* A recipe that gives the same run from any folder, with every default written out. Its stages must be resolved.
- * `forked_from` is as in a manifest, or NULL. */
+/* Applies the KEY=VALUE of a --set to a recipe's document, or to a part of one. */
+MUST_CHECK bool recipe_override(Pool *pool, Node *root, const char *override, Error *error);
+
+/* Returns, as a new object, a recipe that gives the same run from any folder, with every default written out. The
+ * curriculum must have been resolved. `config` is the model's, and `forked_from` is as in a manifest, or NULL. */
 json_t *recipe_write(const Recipe *recipe, json_t *config, const json_t *forked_from);
 
-/* Puts before an error the place where a dotted key was written, or else the nearest map that would hold it. */
-void recipe_locate_error(const Recipe *recipe, const char *key, Error *error);
-
-/* The recipe's `parallel`, with the keys that one of its stages overrides. */
+/* Returns the recipe's `parallel` with a curriculum stage's overrides. */
 ParallelConfig recipe_parallel(const Recipe *recipe, const CurriculumStage *stage);
 
-/* As recipe_locate_error, for a key of that or with NULL for all of it. */
-void recipe_locate_parallel_error(const Recipe *recipe, const CurriculumStage *stage, const char *key, Error *error);
+/* Prefixes an error with the file and line of a dotted key, or else of the nearest map that would hold it. */
+void recipe_locate_error(const Recipe *recipe, const char *key, Error *error);
 
-/* Applies the KEY=VALUE of a --set to a recipe's tree, or to a part of one. */
-MUST_CHECK bool recipe_override(Pool *pool, Node *root, const char *override, Error *error);
+/* Does the same for a key of the stage's `parallel` or else the recipe's. A NULL key means the whole map. */
+void recipe_locate_parallel_error(const Recipe *recipe, const CurriculumStage *stage, const char *key, Error *error);

@@ -1,23 +1,24 @@
-/* A file that is only appended to, and stays whole while others replace, cut or remove it, as `sed -i` and editors do.
- * A spare copy without a name is what it is restored from. */
+/* A file that is only appended to, and stays whole while other programs replace, truncate or remove it, as `sed -i` and
+ * editors do. It is restored from a backup, which is an open file without a name. */
 #pragma once
 
 #include "core/io/file.h"
 
 typedef struct {
     const char *path;
-    int descriptor, spare; /* the first keeps its number through a restoration, so any thread may sync it */
+    int descriptor; /* it keeps its number when the file is restored, so any thread may sync it */
+    int backup;     /* the backup's descriptor */
     int64_t size;
 } GuardedFile;
 
-/* Takes the file's first `size` bytes, and drops the rest. Any other hard link to it keeps what it has. */
+/* Keeps the file's first `size` bytes, and drops the rest. Any other hard link to it keeps what it has. */
 MUST_CHECK bool guarded_file_open(Pool *pool, const char *path, int64_t size, GuardedFile *file, Error *error);
 
-/* Puts a copy in the file's place, out of the reach of whoever has it open. */
+/* Puts a copy in the file's place, out of the reach of whoever else has it open. */
 MUST_CHECK bool guarded_file_detach(Pool *pool, GuardedFile *file, Error *error);
 
-/* If the file is no longer what was written, puts that back. What stood there is set aside as `*aside`, unless it held
- * nothing but a beginning of ours. */
+/* If the file is no longer what was written, this puts that back. What stood there is moved to `*aside`, unless it was
+ * only a prefix of what was written; `*aside` is otherwise NULL. */
 MUST_CHECK bool guarded_file_restore(Pool *pool, GuardedFile *file, const char **aside, Error *error);
 
 MUST_CHECK bool guarded_file_append(GuardedFile *file, const char *text, Error *error);

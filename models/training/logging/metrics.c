@@ -1,3 +1,4 @@
+/* Writes the lines of metrics.jsonl, reads them back on a resume, and logs each to TensorBoard. */
 #include "models/training/logging/metrics.h"
 
 #include <errno.h>
@@ -22,43 +23,51 @@ static int64_t line_step(const json_t *line)
     return json_integer_value(json_object_get(line, "step"));
 }
 
-/* The next whole line for a step up to `last`, as a new reference, or NULL. Damaged lines are passed over. */
-static json_t *line_read(FILE *file, int64_t last)
+/* Reads on to the next complete line of a step, passing over damaged ones. `line` holds the previous line, or NULL, and
+ * that is released. Returns false, with `line` NULL, at the end of the file or at a step after `last_step`. */
+static bool line_next(FILE *file, int64_t last_step, json_t **line)
 {
-    json_t *line = NULL;
     char *text = NULL;
     size_t capacity = 0;
-    for (ssize_t size; line_step(line) < 1 && (size = getline(&text, &capacity, file)) > 0 && text[size - 1] == '\n';) {
-        json_decref(line);
-        line = json_loads(text, 0, NULL);
-    }
+    do {
+        json_decref(*line);
+        *line = NULL;
+        ssize_t size = getline(&text, &capacity, file);
+        if (size <= 0 || text[size - 1] != '\n')
+            break;
+        *line = json_loads(text, 0, NULL);
+    } while (line_step(*line) < 1);
     free(text);
-    if (line_step(line) >= 1 && line_step(line) <= last)
-        return line;
-    json_decref(line);
-    return NULL;
+    if (line_step(*line) > last_step) {
+        json_decref(*line);
+        *line = NULL;
+    }
+    return *line != NULL;
 }
 
-/* Of several sources, each gets a curve. */
-static bool source_losses_plot(const TensorBoardWriter *events, const json_t *line, double time, Error *error)
+/* If there are several sources, each gets a curve of its own. */
+static bool source_losses_to_tensorboard(const TensorBoardWriter *tensorboard, const json_t *line, double time,
+                                         Error *error)
 {
     json_t *losses = json_object_get(line, "val_losses");
     const char *name = NULL;
     json_t *loss = NULL;
-    json_object_foreach (json_object_size(losses) > 1 ? losses : NULL, name, loss) {
+    if (json_object_size(losses) < 2)
+        return true;
+    json_object_foreach (losses, name, loss) {
         char tag[256];
         snprintf(tag, sizeof tag, "val_losses/%s", name);
         tag[text_complete_utf8_size((Text){tag, (int64_t)strlen(tag)})] = '\0';
         TensorBoardScalar scalar = {tag, (float)line_number(losses, name)};
         if (!tensorboard_add_scalars(
-                events, (TensorBoardSummary){.step = line_step(line), .time = time, .scalars = &scalar, .count = 1},
-                error))
+                tensorboard,
+                (TensorBoardSummary){.step = line_step(line), .time = time, .scalars = &scalar, .count = 1}, error))
             return false;
     }
     return true;
 }
 
-static bool line_plot(const TensorBoardWriter *events, const json_t *line, double time, Error *error)
+static bool line_to_tensorboard(const TensorBoardWriter *tensorboard, const json_t *line, double time, Error *error)
 {
     TensorBoardScalar scalars[] = {
         {"loss", (float)line_number(line, "loss")},
@@ -67,11 +76,12 @@ static bool line_plot(const TensorBoardWriter *events, const json_t *line, doubl
         {"tokens_per_second", (float)(line_number(line, "tokens") / line_number(line, "seconds"))},
         {"val_loss", (float)line_number(line, "val_loss")},
     };
-    int count = COUNT_OF(scalars) - !json_object_get(line, "val_loss");
+    int count = json_object_get(line, "val_loss") ? COUNT_OF(scalars) : COUNT_OF(scalars) - 1;
     return tensorboard_add_scalars(
-               events, (TensorBoardSummary){.step = line_step(line), .time = time, .scalars = scalars, .count = count},
+               tensorboard,
+               (TensorBoardSummary){.step = line_step(line), .time = time, .scalars = scalars, .count = count},
                error) &&
-           source_losses_plot(events, line, time, error);
+           source_losses_to_tensorboard(tensorboard, line, time, error);
 }
 
 static double calendar_seconds(void)
@@ -81,41 +91,43 @@ static double calendar_seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-static int saved_compare(const void *step, const void *item)
+static int saved_step_compare(const void *step, const void *item)
 {
     int64_t wanted = *(const int64_t *)step, found = ((const SavedStep *)item)->step;
     return (wanted > found) - (wanted < found);
 }
 
-static void losses_note(const json_t *line, SavedSteps saved)
+static void saved_losses_fill(const json_t *line, SavedSteps saved)
 {
     int64_t step = line_step(line);
     SavedStep *item =
-        saved.count ? bsearch(&step, saved.items, (size_t)saved.count, sizeof *saved.items, saved_compare) : NULL;
+        saved.count ? bsearch(&step, saved.items, (size_t)saved.count, sizeof *saved.items, saved_step_compare) : NULL;
     if (item) {
         item->loss = line_number(line, "loss");
         item->validation_loss = line_number(line, "val_loss");
     }
 }
 
-/* Plots the lines up to `step`, and gives where they end. They hold no dates, so their steps are laid end to end up to
- * now. */
-static bool lines_plot(FILE *file, int64_t step, SavedSteps saved, const TensorBoardWriter *events, off_t *end,
-                       Error *error)
+/* Logs the lines up to `step` to TensorBoard, fills in the losses of `saved`, and sets `end` to where those lines end.
+ * They hold no dates, so their steps are laid end to end up to now. */
+static bool lines_replay(FILE *file, int64_t step, SavedSteps saved, const TensorBoardWriter *tensorboard, off_t *end,
+                         Error *error)
 {
     double time = calendar_seconds();
+    json_t *line = NULL;
     *end = 0;
-    for (json_t *line; (line = line_read(file, step)); json_decref(line)) {
+    while (line_next(file, step, &line)) {
         time -= fmax(0.0, line_number(line, "seconds"));
-        losses_note(line, saved);
+        saved_losses_fill(line, saved);
         *end = ftello(file);
     }
     rewind(file);
     bool ok = true;
-    for (json_t *line; ok && (line = line_read(file, step)); json_decref(line)) {
+    while (ok && line_next(file, step, &line)) {
         time += fmax(0.0, line_number(line, "seconds"));
-        ok = line_plot(events, line, time, error);
+        ok = line_to_tensorboard(tensorboard, line, time, error);
     }
+    json_decref(line);
     return ok;
 }
 
@@ -128,11 +140,15 @@ static bool lines_hash(Pool *pool, TrainMetrics *metrics, Error *error)
 {
     metrics->hash = sha256_init();
     pool_defer(pool, hash_close, &metrics->hash);
-    char buffer[16 * KIB];
-    ssize_t count = 0;
-    for (off_t at = 0; (count = pread(metrics->file.spare, buffer, sizeof buffer, at)) > 0; at += count)
-        sha256_update(&metrics->hash, buffer, count);
-    return count == 0 || FAIL_RUN(error, "cannot read %s: %s", metrics->file.path, strerror(errno));
+    char chunk[16 * KIB];
+    off_t offset = 0;
+    for (;;) {
+        ssize_t size = pread(metrics->file.backup, chunk, sizeof chunk, offset);
+        if (size <= 0)
+            return size == 0 || FAIL_RUN(error, "cannot read %s: %s", metrics->file.path, strerror(errno));
+        sha256_update(&metrics->hash, chunk, size);
+        offset += size;
+    }
 }
 
 bool train_metrics_open(Pool *pool, const char *run, int64_t step, SavedSteps saved, TrainMetrics *metrics,
@@ -144,7 +160,7 @@ bool train_metrics_open(Pool *pool, const char *run, int64_t step, SavedSteps sa
         return FAIL_RUN(error, "cannot write %s: %s", path, strerror(errno));
     off_t end = 0;
     bool ok = tensorboard_open(pool, run, &metrics->tensorboard, error) &&
-              lines_plot(file, step, saved, &metrics->tensorboard, &end, error);
+              lines_replay(file, step, saved, &metrics->tensorboard, &end, error);
     fclose(file);
     return ok && guarded_file_open(pool, path, end, &metrics->file, error) && lines_hash(pool, metrics, error);
 }
@@ -157,52 +173,53 @@ bool train_metrics_validation_diverged(const char *run, int64_t step)
     if (!file)
         return false;
     bool diverged = false;
-    for (json_t *line; (line = line_read(file, step)); json_decref(line))
+    json_t *line = NULL;
+    while (line_next(file, step, &line))
         diverged = line_step(line) == step && json_is_null(json_object_get(line, "val_loss"));
     fclose(file);
     return diverged;
 }
 
-static json_t *source_losses_write(const StepMetrics *record)
+static json_t *source_losses_write(const StepMetrics *step)
 {
     json_t *losses = json_object();
-    for (int i = 0; i < record->source_loss_count; i++)
-        json_object_set_new(losses, record->source_losses[i].source, json_real_or_null(record->source_losses[i].loss));
+    for (int i = 0; i < step->source_loss_count; i++)
+        json_object_set_new(losses, step->source_losses[i].source, json_real_or_null(step->source_losses[i].loss));
     return losses;
 }
 
-json_t *train_metrics_line(const StepMetrics *record)
+json_t *train_metrics_line(const StepMetrics *step)
 {
-    const StepResult *result = &record->result;
+    const StepResult *result = &step->result;
     json_t *line = json_object();
-    json_object_set_new(line, "step", json_integer(record->step));
-    json_object_set_new(line, "stage", json_string_lossy(record->stage_name));
+    json_object_set_new(line, "step", json_integer(step->step));
+    json_object_set_new(line, "stage", json_string_lossy(step->stage_name));
     json_object_set_new(line, "loss", json_real_or_null(result->loss));
     json_object_set_new(line, "grad_norm", json_real_or_null(result->grad_norm));
-    json_object_set_new(line, "lr", json_real_or_null(record->lr));
-    json_object_set_new(line, "tokens", json_integer(record->tokens));
-    json_object_set_new(line, "counted_tokens", json_integer(record->trained_tokens));
-    json_object_set_new(line, "total_tokens", json_integer(record->total_tokens));
-    json_object_set_new(line, "seconds", json_real(record->seconds));
-    json_object_set_new(line, "batch_digest", json_string(record->batch_digest.hex));
+    json_object_set_new(line, "lr", json_real_or_null(step->lr));
+    json_object_set_new(line, "tokens", json_integer(step->tokens));
+    json_object_set_new(line, "counted_tokens", json_integer(step->trained_tokens));
+    json_object_set_new(line, "total_tokens", json_integer(step->total_tokens));
+    json_object_set_new(line, "seconds", json_real(step->seconds));
+    json_object_set_new(line, "batch_digest", json_string(step->batch_digest.hex));
     json_object_set_new(line, "fingerprint", json_string(fingerprint_text(result->fingerprint).text));
-    if (record->evaluated) {
-        json_object_set_new(line, "val_loss", json_real_or_null(record->validation_loss));
-        json_object_set_new(line, "val_losses", source_losses_write(record));
+    if (step->evaluated) {
+        json_object_set_new(line, "val_loss", json_real_or_null(step->validation_loss));
+        json_object_set_new(line, "val_losses", source_losses_write(step));
     }
     if (result->diverged_tensor)
         json_object_set_new(line, "diverged", json_string(result->diverged_tensor));
     return line;
 }
 
-bool train_metrics_append(TrainMetrics *metrics, const StepMetrics *record, Error *error)
+bool train_metrics_append(TrainMetrics *metrics, const StepMetrics *step, Error *error)
 {
     Pool pool = {0};
-    json_t *line = json_own(&pool, train_metrics_line(record));
+    json_t *line = json_own(&pool, train_metrics_line(step));
     const char *text = pool_format(&pool, "%s\n", json_format(&pool, line, 0));
     sha256_update(&metrics->hash, text, (int64_t)strlen(text));
     bool ok = guarded_file_append(&metrics->file, text, error) &&
-              line_plot(&metrics->tensorboard, line, calendar_seconds(), error);
+              line_to_tensorboard(&metrics->tensorboard, line, calendar_seconds(), error);
     pool_free(&pool);
     return ok;
 }

@@ -1,4 +1,5 @@
-/* A run's metrics.jsonl: one line for each step. TensorBoard's events are a copy, made again at every start. */
+/* A run's metrics.jsonl, which has one line for each step. The TensorBoard events are a copy of it, which is made again
+ * whenever the run starts or resumes. */
 #pragma once
 
 #include "models/training/checkpoint/retention.h"
@@ -9,17 +10,18 @@
 typedef struct {
     GuardedFile file;
     TensorBoardWriter tensorboard;
-    Sha256 hash; /* of the file as it stands */
+    Sha256 hash; /* of the file as it stands; each manifest records it */
 } TrainMetrics;
 
-/* Keeps the lines up to `step` and drops the rest, which will be trained again. Fills in the losses of `saved`. */
+/* Keeps the lines up to `step` and drops the rest, which will be trained again. It fills in the losses of `saved`. */
 MUST_CHECK bool train_metrics_open(Pool *pool, const char *run, int64_t step, SavedSteps saved, TrainMetrics *metrics,
                                    Error *error);
 
-/* Whether the step was evaluated, and its validation loss was not finite. */
+/* Returns whether the run's metrics have a validation loss for the step that is not finite. */
 bool train_metrics_validation_diverged(const char *run, int64_t step);
 
-/* A step's line, as a new object. */
-json_t *train_metrics_line(const StepMetrics *record);
+/* Returns a step's line, as a new object. */
+json_t *train_metrics_line(const StepMetrics *step);
 
-MUST_CHECK bool train_metrics_append(TrainMetrics *metrics, const StepMetrics *record, Error *error);
+/* Appends a step to the file and to TensorBoard's events. */
+MUST_CHECK bool train_metrics_append(TrainMetrics *metrics, const StepMetrics *step, Error *error);

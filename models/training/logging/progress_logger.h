@@ -1,4 +1,4 @@
-/* What a person watching a run is told as it goes. */
+/* The progress line and the notices that a person watching a run sees. */
 #pragma once
 
 #include "core/log.h"
@@ -8,19 +8,19 @@
 typedef struct {
     Log *log;
     const BatchSampler *sampler;
-    SourcePosition *positions;
-    int64_t *next_notice; /* for each source, the epoch that is next worth one */
-    double seconds_per_token;
+    SourcePosition *positions;  /* [sources] */
+    int64_t *next_notice_epoch; /* [sources] */
+    double seconds_per_token;   /* a moving average */
 } ProgressLogger;
 
-/* What people are told that steps and speeds count. A classifier's one token is an image. */
+/* Returns what throughput is counted in. A classifier's one token is an image. */
 static inline const char *throughput_unit(const Vision *vision)
 {
     return vision_is_classifier(vision) ? "images" : "tokens";
 }
 
-/* `step` steps have been trained already. */
+/* `step` is the last that has already been trained. */
 ProgressLogger progress_logger_create(Pool *pool, Log *log, const BatchSampler *sampler, int64_t step);
 
 /* Updates the progress line. A milestone's line stays on the screen. */
-void progress_logger_step(ProgressLogger *reporter, const StepMetrics *record, bool milestone);
+void progress_logger_step(ProgressLogger *logger, const StepMetrics *metrics, bool is_milestone);

@@ -1,4 +1,4 @@
-/* TensorBoard's event files: scalars by step, as protocol buffers in TFRecord frames. They are only ever written. */
+/* Writes TensorBoard's event files: scalars by step, as protocol buffers in TFRecord frames. MINX never reads them. */
 #pragma once
 
 #include <stdio.h>
@@ -23,9 +23,9 @@ typedef struct {
     int count;
 } TensorBoardSummary;
 
-/* Begins a new file in a run's folder, and empties those of its earlier starts. A TensorBoard that is watching forgets
- * what they held. */
-MUST_CHECK bool tensorboard_open(Pool *pool, const char *run, TensorBoardWriter *events, Error *error);
+/* Begins a new event file in a run's folder, and empties those that earlier jobs left there. A TensorBoard that is
+ * watching forgets what they held. */
+MUST_CHECK bool tensorboard_open(Pool *pool, const char *run, TensorBoardWriter *writer, Error *error);
 
-/* TensorBoard can read it at once. */
-MUST_CHECK bool tensorboard_add_scalars(const TensorBoardWriter *events, TensorBoardSummary summary, Error *error);
+/* Appends one event and flushes it, so TensorBoard can show it at once. */
+MUST_CHECK bool tensorboard_add_scalars(const TensorBoardWriter *writer, TensorBoardSummary summary, Error *error);

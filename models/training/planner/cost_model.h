@@ -1,14 +1,16 @@
-/* How long a step would take: the traced effort, at a hardware profile's rates. It is a model, and no measurement. */
+/* The cost model estimates how long a step would take, from the traced cost of each unit and a hardware profile's
+ * rates. Its figures rank layouts, and are not measurements. */
 #pragma once
 
 #include "models/training/planner/unit_cost.h"
 
+/* The four axes count only the communication that compute does not hide. */
 typedef enum {
     TIME_COMPUTE,
-    TIME_TENSOR, /* exchanges that compute does not hide, on each axis */
+    TIME_TENSOR,
     TIME_CONTEXT,
     TIME_DATA,
-    TIME_PIPELINE, /* with the time that the busiest rank idles */
+    TIME_PIPELINE, /* with the pipeline bubble */
     TIME_OPTIMIZER,
     TIME_KIND_COUNT,
 } TimeKind;
@@ -21,4 +23,5 @@ typedef struct {
 
 double step_time_total(const StepTime *time);
 
-StepTime cost_model_step_time(UnitCostCache *efforts, const TrainLayout *arrangement);
+/* The cache names the curriculum stage and the hardware. */
+StepTime cost_model_step_time(UnitCostCache *cache, const TrainLayout *layout);

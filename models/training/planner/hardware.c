@@ -1,3 +1,4 @@
+/* Reads hardware profiles, from YAML files or from the copies that are compiled in. */
 #include "models/training/planner/hardware.h"
 
 #include <string.h>
@@ -9,59 +10,62 @@
 
 #define AT(member) offsetof(HardwareProfile, member)
 #define IN_COMPUTE(member) offsetof(ComputeRates, member)
-#define IN_LINKS(member) offsetof(InterconnectRates, member)
+#define IN_INTERCONNECT(member) offsetof(InterconnectRates, member)
 #define RATE .min = 1e3, .max = 1e20
-#define SHARE .default_value = "1", .min = 1e-3, .max = 1
+#define EFFICIENCY .default_value = "1", .min = 1e-3, .max = 1
 
-enum { PROFILE_CPU, PROFILE_OTHER_GPU };
+/* A GPU that has no profile of its own gets the first GPU's. */
+enum { PROFILE_CPU, PROFILE_FIRST_GPU };
 
 static const char *const profile_names[] = {"cpu", "a100", "h100", "h200"};
 static const char *const profile_texts[] = {cpu_profile, a100_profile, h100_profile, h200_profile};
-static const char *const devices[] = {"cpu", "cuda", NULL};
+static const char *const device_choices[] = {"cpu", "cuda", NULL};
 
 static const Field compute_fields[] = {
     {FIELD("exact", FIELD_REAL, IN_COMPUTE(exact_flops)), .required = true, RATE},
     {FIELD("fast", FIELD_REAL, IN_COMPUTE(fast_flops)), RATE},
-    {FIELD("share", FIELD_REAL, IN_COMPUTE(efficiency)), SHARE},
+    {FIELD("share", FIELD_REAL, IN_COMPUTE(efficiency)), EFFICIENCY},
     {FIELD("launch_seconds", FIELD_REAL, IN_COMPUTE(launch_seconds)), .default_value = "4e-6", .max = 1},
     {0},
 };
 
-static const Field wire_fields[] = {
+static const Field interconnect_fields[] = {
     {FIELD("bandwidth", FIELD_REAL, offsetof(Interconnect, bandwidth)), .required = true, RATE},
     {FIELD("latency", FIELD_REAL, offsetof(Interconnect, latency)), .default_value = "2e-5", .max = 10},
     {0},
 };
 
-static const Field link_fields[] = {
-    {FIELD("node", FIELD_MAP, IN_LINKS(intra_node)), .required = true, .fields = wire_fields},
-    {FIELD("network", FIELD_MAP, IN_LINKS(inter_node)), .required = true, .fields = wire_fields},
-    {FIELD("share", FIELD_REAL, IN_LINKS(efficiency)), SHARE},
-    {FIELD("overlap", FIELD_REAL, IN_LINKS(overlap)), .max = 1},
+static const Field interconnect_rates_fields[] = {
+    {FIELD("node", FIELD_MAP, IN_INTERCONNECT(intra_node)), .required = true, .fields = interconnect_fields},
+    {FIELD("network", FIELD_MAP, IN_INTERCONNECT(inter_node)), .required = true, .fields = interconnect_fields},
+    {FIELD("share", FIELD_REAL, IN_INTERCONNECT(efficiency)), EFFICIENCY},
+    {FIELD("overlap", FIELD_REAL, IN_INTERCONNECT(overlap)), .max = 1},
     {0},
 };
 
 static const Field hardware_fields[] = {
     {FIELD("name", FIELD_STRING, AT(name)), .required = true},
-    {FIELD("device", FIELD_CHOICE, AT(device)), .required = true, .choices = devices},
+    {FIELD("device", FIELD_CHOICE, AT(device)), .required = true, .choices = device_choices},
     {FIELD("ranks_per_node", FIELD_INTEGER, AT(ranks_per_node)), .required = true, .min = 1, .max = 4096},
     {FIELD("threads", FIELD_INTEGER, AT(threads)), .default_value = "1", .min = 1, .max = MAX_THREADS},
     {FIELD("memory", FIELD_SIZE, AT(memory)), .required = true},
     {FIELD("compute", FIELD_MAP, AT(compute)), .required = true, .fields = compute_fields},
     {FIELD("memory_bandwidth", FIELD_REAL, AT(memory_bandwidth)), .required = true, RATE},
-    {FIELD("links", FIELD_MAP, AT(interconnect)), .required = true, .fields = link_fields},
+    {FIELD("links", FIELD_MAP, AT(interconnect)), .required = true, .fields = interconnect_rates_fields},
     {0},
 };
 
 static bool hardware_read(const Node *root, HardwareProfile *hardware, Error *error)
 {
     *hardware = (HardwareProfile){0};
-    return fields_read(root, hardware_fields, hardware, error) &&
-           (hardware->device == HARDWARE_CPU || hardware->compute.fast_flops > 0.0 ||
-            FAIL_NODE(node_get(root, "compute"), error, "needs the key 'fast' for a GPU"));
+    if (!fields_read(root, hardware_fields, hardware, error))
+        return false;
+    if (hardware->device == HARDWARE_CUDA && hardware->compute.fast_flops <= 0.0)
+        return FAIL_NODE(node_get(root, "compute"), error, "needs the key 'fast' for a GPU");
+    return true;
 }
 
-static HardwareProfile built_in(Pool *pool, int index)
+static HardwareProfile builtin_read(Pool *pool, int index)
 {
     Node *root = NULL;
     HardwareProfile hardware;
@@ -75,7 +79,7 @@ bool hardware_load(Pool *pool, const char *folder, const char **name, HardwarePr
 {
     for (int i = 0; i < COUNT_OF(profile_names); i++) {
         if (strcasecmp(*name, profile_names[i]) == 0) {
-            *hardware = built_in(pool, i);
+            *hardware = builtin_read(pool, i);
             return true;
         }
     }
@@ -91,11 +95,11 @@ bool hardware_load(Pool *pool, const char *folder, const char **name, HardwarePr
 
 HardwareProfile hardware_closest_builtin(Pool *pool, const char *gpu_model, int threads)
 {
-    int index = gpu_model ? PROFILE_OTHER_GPU : PROFILE_CPU;
-    for (int i = PROFILE_OTHER_GPU; gpu_model && i < COUNT_OF(profile_names); i++)
+    int index = gpu_model ? PROFILE_FIRST_GPU : PROFILE_CPU;
+    for (int i = PROFILE_FIRST_GPU; gpu_model && i < COUNT_OF(profile_names); i++)
         if (strcasestr(gpu_model, profile_names[i]))
             index = i;
-    HardwareProfile hardware = built_in(pool, index);
+    HardwareProfile hardware = builtin_read(pool, index);
     if (!gpu_model) {
         hardware.compute.exact_flops *= (double)threads / (double)hardware.threads;
         hardware.memory_bandwidth *= (double)threads / (double)hardware.threads;

@@ -1,24 +1,26 @@
-/* A hardware profile: what one rank can hold, compute and send. The planner ranks layouts by it. */
+/* A hardware profile says what one rank can hold, compute and send. The cost model ranks layouts by it. The built-in
+ * profiles are the files in recipes/hardware/. */
 #pragma once
 
 #include "core/config/node.h"
 #include "kernels/backend.h"
 
-/* In bytes a second one way, and seconds. */
 typedef struct {
-    double bandwidth, latency;
+    double bandwidth; /* in bytes a second, one way */
+    double latency;   /* in seconds */
 } Interconnect;
 
 typedef struct {
-    double exact_flops, fast_flops; /* peak FLOP/s */
-    double efficiency;              /* of the peak, that matrix products reach */
+    double exact_flops, fast_flops; /* the peak FLOP/s in each numerics */
+    double efficiency;              /* the fraction of the peak that matmuls alone reach; a whole step's MFU is lower */
     double launch_seconds;
 } ComputeRates;
 
 typedef struct {
-    Interconnect intra_node, inter_node;
-    double efficiency; /* of the bandwidth, that exchanges reach */
-    double overlap;    /* the share of the traffic in weights and gradients that compute can hide */
+    Interconnect intra_node; /* such as NVLink */
+    Interconnect inter_node; /* such as InfiniBand */
+    double efficiency;       /* the fraction of the bandwidth that exchanges reach */
+    double overlap;          /* the fraction of data parallelism's communication that compute can hide */
 } InterconnectRates;
 
 typedef enum {
@@ -33,14 +35,13 @@ typedef struct {
     int64_t threads;
     int64_t memory;
     ComputeRates compute;
-    double memory_bandwidth;
+    double memory_bandwidth; /* in bytes a second */
     InterconnectRates interconnect;
 } HardwareProfile;
 
-/* `name` is a file, relative to `folder`, or one of the profiles that are built in. It becomes one that works from any
- * folder. */
+/* `name` is a built-in profile, or a file relative to `folder`. It is replaced by a name that works from any folder. */
 MUST_CHECK bool hardware_load(Pool *pool, const char *folder, const char **name, HardwareProfile *hardware,
                               Error *error);
 
-/* The built-in profile that is most like a GPU model, or with NULL a processor's, scaled to so many threads. */
+/* Returns the built-in profile that is most like a GPU model. With NULL it returns the CPU's, scaled to `threads`. */
 HardwareProfile hardware_closest_builtin(Pool *pool, const char *gpu_model, int threads);

@@ -5,16 +5,16 @@
 #include "models/training/planner/hardware.h"
 #include "models/training/step/executor.h"
 
-/* The same on every rank, but for the back end. */
+/* The ranks to plan for. Everything but the backend is the same on every rank. */
 typedef struct {
     int world_size;
-    int64_t memory; /* of each rank */
+    int64_t memory; /* what each rank may use */
     bool uses_mpi;
     HardwareProfile hardware;
-    Backend backend; /* a tracing one */
+    Backend backend; /* a tracing backend, which launches nothing */
 } TrainResources;
 
-/* One stage of a curriculum, to be laid out. */
+/* One curriculum stage, for which a layout is wanted. */
 typedef struct {
     const Recipe *recipe;
     const CurriculumStage *stage;
@@ -23,7 +23,7 @@ typedef struct {
     const TrainResources *resources;
 } PlannerInput;
 
-/* With nothing left to `auto`. */
+/* A parallel config with nothing left to `auto`, and the executor's config that follows from it. */
 typedef struct {
     ParallelConfig parallel;
     ExecutorConfig executor;

@@ -1,27 +1,37 @@
+/* The search space, from the outside in: context and tensor parallelism; pipeline ranks and virtual stages; the split
+ * of the layers; activation checkpointing and ZeRO-1 or FSDP; and the micro-batch size. */
 #include "models/training/planner/layouts.h"
 
 #include "data/batch_sampler.h"
 
 enum {
-    /* Enough rows to repay packing each weight, and few enough that a unit's activations stay in cache. */
+    /* This is enough rows to repay packing each weight, and few enough that a unit's activations stay in cache. */
     CPU_MICRO_BATCH_TOKENS = 1024,
-    /* More threads need more sequences, since attention gives each a head of one. */
-    CPU_THREAD_TOKENS = 512,
+    /* More threads need more sequences, since attention gives each thread one head of one sequence. */
+    CPU_TOKENS_PER_THREAD = 512,
     /* A GPU needs far more rows to fill it. Each chunk of logits also rereads the head's whole gradient. */
     GPU_MICRO_BATCH_TOKENS = 16384,
     CPU_CHUNK_LOGITS = 2 * MIB,
     GPU_CHUNK_LOGITS = 1 * GIB,
-    /* Each further lap saves less idle time, and costs as many messages. */
-    MAX_CHOSEN_LAPS = 8,
+    /* Each further virtual stage shrinks the pipeline bubble by less, and costs as many messages. */
+    MAX_AUTO_VIRTUAL_STAGES = 8,
 };
 
-static bool layout_refuse(const PlannerInput *setting, const char *key, Error *error)
+typedef struct {
+    Pool *pool;
+    const PlannerInput *input;
+    ParallelConfig asked; /* the recipe's */
+    LayoutFamilies *families;
+} Enumeration;
+
+/* Returns false. */
+static bool key_refuse(const PlannerInput *input, const char *key, Error *error)
 {
-    recipe_locate_parallel_error(setting->recipe, setting->stage, key, error);
+    recipe_locate_parallel_error(input->recipe, input->stage, key, error);
     return false;
 }
 
-static bool ranks_refuse(const PlannerInput *setting, MeshShape shape, bool data_is_open, Error *error)
+static bool world_size_refuse(const PlannerInput *input, MeshShape shape, bool data_is_auto, Error *error)
 {
     Pool pool = {0};
     long long needed = mesh_shape_world_size(shape);
@@ -29,137 +39,169 @@ static bool ranks_refuse(const PlannerInput *setting, MeshShape shape, bool data
         pool_format(&pool, "tensor %lld x pipeline %lld", (long long)shape.tensor, (long long)shape.pipeline);
     if (shape.context > 1)
         axes = pool_format(&pool, "%s x context %lld", axes, (long long)shape.context);
-    if (!data_is_open)
+    if (!data_is_auto)
         axes = pool_format(&pool, "data %lld x %s", (long long)shape.data, axes);
     error_set(error, ERROR_INPUT, "%s needs %s%lld ranks and this job has %d; use mpirun -n %lld, or change parallel",
-              axes, data_is_open ? "a multiple of " : "", data_is_open ? needed / shape.data : needed,
-              setting->resources->world_size, needed);
+              axes, data_is_auto ? "a multiple of " : "", data_is_auto ? needed / shape.data : needed,
+              input->resources->world_size, needed);
     pool_free(&pool);
-    return layout_refuse(setting, NULL, error);
+    return key_refuse(input, NULL, error);
 }
 
-/* Finds the fault in the layout that gives all spare ranks to the first open axis. */
-static bool mesh_refuse(const PlannerInput *setting, MeshShape asked, Error *error)
+/* When no layout is possible, this says what is wrong with the one that gives all spare ranks to one `auto` axis. */
+static bool mesh_refuse(const PlannerInput *input, MeshShape asked, Error *error)
 {
-    const Model *model = setting->model;
     MeshShape shape = asked;
-    int64_t *open = !asked.data       ? &shape.data
-                    : !asked.pipeline ? &shape.pipeline
-                    : !asked.tensor   ? &shape.tensor
-                    : !asked.context  ? &shape.context
-                                      : NULL;
-    if (open)
-        *open = setting->resources->world_size / mesh_shape_world_size(asked);
+    int64_t spare = input->resources->world_size / mesh_shape_world_size(asked);
+    if (asked.data == AUTOMATIC)
+        shape.data = spare;
+    else if (asked.pipeline == AUTOMATIC)
+        shape.pipeline = spare;
+    else if (asked.tensor == AUTOMATIC)
+        shape.tensor = spare;
+    else if (asked.context == AUTOMATIC)
+        shape.context = spare;
     shape = mesh_shape_with_defaults(shape);
-    if (!placement_check_tensor(model, shape.tensor, error))
-        return layout_refuse(setting, "tensor", error);
-    if (!placement_check_context(model, shape, error))
-        return layout_refuse(setting, "context", error);
-    if (!placement_check_pipeline(model, shape.pipeline, error))
-        return layout_refuse(setting, "pipeline", error);
-    if (shape.pipeline > 1 && !placement_check_virtual_stages(model, shape, error))
-        return layout_refuse(setting, "interleave", error);
-    return ranks_refuse(setting, shape, !asked.data, error);
+
+    if (!placement_check_tensor(input->model, shape.tensor, error))
+        return key_refuse(input, "tensor", error);
+    if (!placement_check_context(input->model, shape, error))
+        return key_refuse(input, "context", error);
+    if (!placement_check_pipeline(input->model, shape.pipeline, error))
+        return key_refuse(input, "pipeline", error);
+    if (shape.pipeline > 1 && !placement_check_virtual_stages(input->model, shape, error))
+        return key_refuse(input, "interleave", error);
+    return world_size_refuse(input, shape, asked.data == AUTOMATIC, error);
 }
 
-static ExecutorConfig workload_of(const PlannerInput *setting, ParallelConfig parallel, int64_t most_tokens)
+/* Unless the recipe sets it, the size is what spreads a rank's sequences evenly over the fewest micro-batches of about
+ * `token_budget` tokens. */
+static int64_t micro_batch_size_choose(const CurriculumStage *stage, ParallelConfig parallel, int64_t token_budget)
 {
-    const CurriculumStage *stage = setting->stage;
-    int64_t share = ceil_div(stage->batch_size, parallel.mesh.data);
-    int64_t most = parallel.micro_batch_size;
-    if (most == AUTOMATIC) {
-        most = max_i64(1, most_tokens * parallel.mesh.context / max_i64(stage->sequence_length, stage->encoder_length));
-        most = ceil_div(share, ceil_div(share, most));
-    }
-    most = min_i64(most, share);
-    int64_t vocabulary = setting->model->vocab_size;
-    int64_t chunk = setting->resources->hardware.device == HARDWARE_CUDA
-                        ? most_tokens * GPU_CHUNK_LOGITS / GPU_MICRO_BATCH_TOKENS
-                        : CPU_CHUNK_LOGITS;
-    int64_t blocks = min_i64(max_i64(1, chunk / vocabulary / GRADIENT_BLOCK_ROWS),
-                             ceil_div(most * stage->sequence_length, GRADIENT_BLOCK_ROWS));
-    return (ExecutorConfig){.shape = stage_batch_shape(stage, &setting->recipe->data),
-                            .micro_batch_size = most,
-                            .activation_checkpointing = parallel.activation_checkpointing == ACTIVATION_CHECKPOINT_FULL,
-                            .chunk_logits = blocks * GRADIENT_BLOCK_ROWS * vocabulary};
+    int64_t local_sequences = ceil_div(stage->batch_size, parallel.mesh.data);
+    if (parallel.micro_batch_size != AUTOMATIC)
+        return min_i64(parallel.micro_batch_size, local_sequences);
+    int64_t length = max_i64(stage->sequence_length, stage->encoder_length);
+    int64_t max_sequences = max_i64(1, token_budget * parallel.mesh.context / length);
+    int64_t micro_batches = ceil_div(local_sequences, max_sequences);
+    return ceil_div(local_sequences, micro_batches);
 }
 
-static LayoutFamily ladder_create(Pool *pool, const PlannerInput *setting, ParallelConfig parallel)
+/* A chunk of logits is whole gradient blocks: at least one, and no more than a micro-batch has. */
+static int64_t chunk_logits_choose(const PlannerInput *input, int64_t micro_batch_size, int64_t token_budget)
 {
-    const HardwareProfile *hardware = &setting->resources->hardware;
-    int64_t most = hardware->device == HARDWARE_CUDA
-                       ? GPU_MICRO_BATCH_TOKENS
-                       : max_i64(CPU_MICRO_BATCH_TOKENS, CPU_THREAD_TOKENS * hardware->threads);
-    LayoutFamily ladder = {0};
-    ExecutorConfig last = {0};
-    for (int64_t tokens = most; tokens > 0; tokens /= 2) {
-        TrainLayout rung = {parallel, workload_of(setting, parallel, tokens)};
-        rung.parallel.micro_batch_size = rung.executor.micro_batch_size;
-        if (rung.executor.micro_batch_size != last.micro_batch_size || rung.executor.chunk_logits != last.chunk_logits)
-            POOL_APPEND(pool, ladder.items, ladder.count, rung);
-        last = rung.executor;
-    }
-    return ladder;
+    int64_t max_logits = CPU_CHUNK_LOGITS;
+    if (input->resources->hardware.device == HARDWARE_CUDA)
+        max_logits = token_budget * GPU_CHUNK_LOGITS / GPU_MICRO_BATCH_TOKENS;
+    int64_t logits_per_block = GRADIENT_BLOCK_ROWS * input->model->vocab_size;
+    int64_t micro_batch_blocks = ceil_div(micro_batch_size * input->stage->sequence_length, GRADIENT_BLOCK_ROWS);
+    int64_t blocks = min_i64(max_i64(1, max_logits / logits_per_block), micro_batch_blocks);
+    return blocks * logits_per_block;
 }
 
-static bool allows(int64_t asked, int64_t value)
+static TrainLayout layout_create(const PlannerInput *input, ParallelConfig parallel, int64_t token_budget)
+{
+    parallel.micro_batch_size = micro_batch_size_choose(input->stage, parallel, token_budget);
+    ExecutorConfig executor = {
+        .shape = stage_batch_shape(input->stage, &input->recipe->data),
+        .micro_batch_size = parallel.micro_batch_size,
+        .activation_checkpointing = parallel.activation_checkpointing == ACTIVATION_CHECKPOINT_FULL,
+        .chunk_logits = chunk_logits_choose(input, parallel.micro_batch_size, token_budget),
+    };
+    return (TrainLayout){parallel, executor};
+}
+
+/* A family starts from the micro-batch that suits the device best, and halves its tokens again and again. */
+static void family_add(Enumeration *enumeration, ParallelConfig parallel)
+{
+    const HardwareProfile *hardware = &enumeration->input->resources->hardware;
+    int64_t best_tokens = GPU_MICRO_BATCH_TOKENS;
+    if (hardware->device == HARDWARE_CPU)
+        best_tokens = max_i64(CPU_MICRO_BATCH_TOKENS, CPU_TOKENS_PER_THREAD * hardware->threads);
+    LayoutFamily family = {0};
+    ExecutorConfig previous = {0};
+    for (int64_t token_budget = best_tokens; token_budget > 0; token_budget /= 2) {
+        TrainLayout layout = layout_create(enumeration->input, parallel, token_budget);
+        if (layout.executor.micro_batch_size != previous.micro_batch_size ||
+            layout.executor.chunk_logits != previous.chunk_logits)
+            POOL_APPEND(enumeration->pool, family.items, family.count, layout);
+        previous = layout.executor;
+    }
+    POOL_APPEND(enumeration->pool, enumeration->families->items, enumeration->families->count, family);
+}
+
+static bool is_allowed(int64_t asked, int64_t value)
 {
     return asked == AUTOMATIC || asked == value;
 }
 
-static void mesh_add(Pool *pool, const PlannerInput *setting, ParallelConfig asked, MeshShape shape,
-                     LayoutFamilies *ladders)
+static void memory_options_enumerate(Enumeration *enumeration, MeshShape shape)
 {
-    ShardMode most_sharded = asked.shard || shape.data * shape.context > 1 ? SHARD_FSDP : SHARD_ZERO1;
-    for (ActivationCheckpointMode recompute = ACTIVATION_CHECKPOINT_NONE; recompute <= ACTIVATION_CHECKPOINT_FULL;
-         recompute++)
-        for (ShardMode shard = SHARD_ZERO1; shard <= most_sharded; shard++)
-            if (allows(asked.activation_checkpointing, recompute) && allows(asked.shard, shard))
-                POOL_APPEND(pool, ladders->items, ladders->count,
-                            ladder_create(pool, setting,
-                                          (ParallelConfig){.mesh = shape,
-                                                           .micro_batch_size = asked.micro_batch_size,
-                                                           .shard = shard,
-                                                           .activation_checkpointing = recompute}));
-}
-
-static void splits_add(Pool *pool, const PlannerInput *setting, ParallelConfig asked, MeshShape shape,
-                       LayoutFamilies *ladders)
-{
-    shape.split = asked.mesh.split ? asked.mesh.split : LAYER_SPLIT_EVEN;
-    mesh_add(pool, setting, asked, shape, ladders);
-    shape.split = LAYER_SPLIT_BALANCED;
-    if (asked.mesh.split == LAYER_SPLIT_AUTO && placement_can_balance(setting->model, shape))
-        mesh_add(pool, setting, asked, shape, ladders);
-}
-
-static void pipelines_add(Pool *pool, const PlannerInput *setting, ParallelConfig asked, MeshShape shape,
-                          LayoutFamilies *ladders)
-{
-    int64_t blocks = setting->model->layer_count;
-    int64_t rest = setting->resources->world_size / (shape.tensor * shape.context);
-    for (shape.pipeline = 1; shape.pipeline <= min_i64(blocks, rest); shape.pipeline++) {
-        shape.data = rest / shape.pipeline;
-        if (rest % shape.pipeline || !allows(asked.mesh.pipeline, shape.pipeline) ||
-            !allows(asked.mesh.data, shape.data))
+    static const ActivationCheckpointMode modes[] = {ACTIVATION_CHECKPOINT_NONE, ACTIVATION_CHECKPOINT_FULL};
+    ParallelConfig asked = enumeration->asked;
+    /* With one replica FSDP is no different from ZeRO-1, so it is listed only if the recipe names it. */
+    bool lists_fsdp = asked.shard != SHARD_AUTO || shape.data * shape.context > 1;
+    for (int i = 0; i < COUNT_OF(modes); i++) {
+        if (!is_allowed(asked.activation_checkpointing, modes[i]))
             continue;
-        /* One rank has no laps to make. */
-        int64_t laps = shape.pipeline == 1 ? 1 : asked.mesh.virtual_stages;
-        int64_t most = min_i64(blocks / shape.pipeline, laps ? laps : MAX_CHOSEN_LAPS);
-        for (shape.virtual_stages = max_i64(1, laps); shape.virtual_stages <= most; shape.virtual_stages++)
-            splits_add(pool, setting, asked, shape, ladders);
+        ParallelConfig parallel = asked;
+        parallel.mesh = shape;
+        parallel.activation_checkpointing = modes[i];
+        parallel.shard = SHARD_ZERO1;
+        if (is_allowed(asked.shard, SHARD_ZERO1))
+            family_add(enumeration, parallel);
+        parallel.shard = SHARD_FSDP;
+        if (lists_fsdp && is_allowed(asked.shard, SHARD_FSDP))
+            family_add(enumeration, parallel);
     }
 }
 
-bool layouts_enumerate(Pool *pool, const PlannerInput *setting, LayoutFamilies *ladders, Error *error)
+static void splits_enumerate(Enumeration *enumeration, MeshShape shape)
 {
-    ParallelConfig asked = recipe_parallel(setting->recipe, setting->stage);
-    int64_t leaves = setting->model->leaves;
-    *ladders = (LayoutFamilies){0};
+    LayerSplit asked = enumeration->asked.mesh.split;
+    shape.split = asked == LAYER_SPLIT_AUTO ? LAYER_SPLIT_EVEN : asked;
+    memory_options_enumerate(enumeration, shape);
+    shape.split = LAYER_SPLIT_BALANCED;
+    if (asked == LAYER_SPLIT_AUTO && placement_can_balance(enumeration->input->model, shape))
+        memory_options_enumerate(enumeration, shape);
+}
+
+/* Every virtual stage needs a layer. Without pipeline parallelism `interleave` has no effect. */
+static void virtual_stages_enumerate(Enumeration *enumeration, MeshShape shape)
+{
+    int64_t asked = shape.pipeline == 1 ? 1 : enumeration->asked.mesh.virtual_stages;
+    int64_t first = asked == AUTOMATIC ? 1 : asked;
+    int64_t last = asked == AUTOMATIC ? MAX_AUTO_VIRTUAL_STAGES : asked;
+    last = min_i64(last, enumeration->input->model->layer_count / shape.pipeline);
+    for (shape.virtual_stages = first; shape.virtual_stages <= last; shape.virtual_stages++)
+        splits_enumerate(enumeration, shape);
+}
+
+/* Divides the ranks that tensor and context parallelism leave between the pipeline and the data axis. */
+static void pipelines_enumerate(Enumeration *enumeration, MeshShape shape)
+{
+    MeshShape asked = enumeration->asked.mesh;
+    int64_t remaining = enumeration->input->resources->world_size / (shape.tensor * shape.context);
+    int64_t max_pipeline = min_i64(enumeration->input->model->layer_count, remaining);
+    for (shape.pipeline = 1; shape.pipeline <= max_pipeline; shape.pipeline++) {
+        shape.data = remaining / shape.pipeline;
+        if (remaining % shape.pipeline == 0 && is_allowed(asked.pipeline, shape.pipeline) &&
+            is_allowed(asked.data, shape.data))
+            virtual_stages_enumerate(enumeration, shape);
+    }
+}
+
+bool layouts_enumerate(Pool *pool, const PlannerInput *input, LayoutFamilies *families, Error *error)
+{
+    ParallelConfig asked = recipe_parallel(input->recipe, input->stage);
+    Enumeration enumeration = {.pool = pool, .input = input, .asked = asked, .families = families};
+    *families = (LayoutFamilies){0};
+    /* Tensor and context parallelism both divide the KV heads, which are the model's leaves. */
+    int64_t leaves = input->model->leaves;
     for (int64_t context = 1; context <= leaves; context++)
         for (int64_t tensor = 1; tensor * context <= leaves; tensor++)
-            if (allows(asked.mesh.tensor, tensor) && allows(asked.mesh.context, context) &&
-                setting->resources->world_size % (tensor * context) == 0)
-                pipelines_add(pool, setting, asked, (MeshShape){.tensor = tensor, .context = context}, ladders);
-    return ladders->count || mesh_refuse(setting, asked.mesh, error);
+            if (is_allowed(asked.mesh.tensor, tensor) && is_allowed(asked.mesh.context, context) &&
+                input->resources->world_size % (tensor * context) == 0)
+                pipelines_enumerate(&enumeration, (MeshShape){.tensor = tensor, .context = context});
+    return families->count || mesh_refuse(input, asked.mesh, error);
 }

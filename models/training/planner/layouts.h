@@ -1,9 +1,9 @@
-/* The arrangements that a stage's `parallel` keys leave open. */
+/* Lists the layouts that a curriculum stage's `parallel` keys leave open. */
 #pragma once
 
 #include "models/training/planner/input.h"
 
-/* Those that differ only in their micro-batches and chunks of logits, from the largest to the smallest. */
+/* Layouts that differ only in the sizes of their micro-batches and chunks of logits, the largest first. */
 typedef struct {
     TrainLayout *items;
     int count;
@@ -14,5 +14,5 @@ typedef struct {
     int count;
 } LayoutFamilies;
 
-/* Gives at least one, or refuses a layout that the ranks or the model rule out. Plainer ones come first. */
-MUST_CHECK bool layouts_enumerate(Pool *pool, const PlannerInput *setting, LayoutFamilies *ladders, Error *error);
+/* Lists at least one family, the simpler ones first, or says why the ranks or the model rule out every layout. */
+MUST_CHECK bool layouts_enumerate(Pool *pool, const PlannerInput *input, LayoutFamilies *families, Error *error);

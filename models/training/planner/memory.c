@@ -1,12 +1,13 @@
+/* Adds the train state, the executor's activations, the data and the process's own overhead. */
 #include "models/training/planner/memory.h"
 
 #include "parallel/communicators.h"
 
 enum {
-    /* Resident memory beyond what MINX takes itself, measured on Debian 12. */
+    /* These two are the resident memory beyond what MINX allocates itself, measured on Debian 12. */
     PROCESS_BYTES = 16 * MIB,
     MPI_BYTES = 10 * MIB,
-    /* An allowance on a GPU, for kernels that are loaded on first use. */
+    /* A GPU loads kernels on first use, and this is set aside for them. */
     GPU_PROCESS_BYTES = 512 * MIB,
 };
 
@@ -25,34 +26,37 @@ static int64_t process_bytes(const TrainResources *resources, const Mesh *mesh)
     return PROCESS_BYTES + (resources->uses_mpi ? MPI_BYTES : 0) + backend->threads * backend->kernels.scratch_bytes;
 }
 
-static TrainMemory rank_measure(const PlannerInput *setting, const TrainLayout *arrangement, int rank)
+static TrainMemory rank_measure(const PlannerInput *input, const TrainLayout *layout, int rank)
 {
     Pool pool = {0};
-    const Backend *backend = &setting->resources->backend;
-    Mesh mesh = mesh_create(arrangement->parallel.mesh, rank, NULL);
-    Placement place = placement_create(&pool, setting->model, setting->numerics, mesh);
-    ExecutorSize size = executor_measure(&place, backend, arrangement->executor);
-    int64_t on_host = !backend_is_gpu(backend);
+    const Backend *backend = &input->resources->backend;
+    Mesh mesh = mesh_create(layout->parallel.mesh, rank, NULL);
+    Placement placement = placement_create(&pool, input->model, input->numerics, mesh);
+    ExecutorSize size = executor_measure(&placement, backend, layout->executor);
     TrainMemory memory = {
-        .state = train_state_measure(&place, backend, arrangement->parallel.shard),
-        .activations = size.device_bytes + on_host * size.host_bytes,
-        .data = on_host * (dataset_bytes(&setting->recipe->data) + batch_bytes(arrangement->executor.shape)),
-        .process = process_bytes(setting->resources, &place.mesh),
+        .state = train_state_measure(&placement, backend, layout->parallel.shard),
+        .activations = size.device_bytes,
+        .process = process_bytes(input->resources, &placement.mesh),
     };
+    if (!backend_is_gpu(backend)) {
+        memory.activations += size.host_bytes;
+        memory.data = dataset_bytes(&input->recipe->data) + batch_bytes(layout->executor.shape);
+    }
     pool_free(&pool);
     return memory;
 }
 
-/* The first of each set of replicas has the largest shards, and the most sequences, positions and heads. */
-TrainMemory train_memory_measure(const PlannerInput *setting, const TrainLayout *arrangement, int pipeline_index,
-                                 int64_t enough)
+/* The first replica has the largest shards and the most sequences, positions and heads, so only the tensor-parallel
+ * ranks have to be compared. */
+TrainMemory train_memory_measure(const PlannerInput *input, const TrainLayout *layout, int pipeline_index,
+                                 int64_t limit)
 {
-    Mesh mesh = mesh_create(arrangement->parallel.mesh, 0, NULL);
-    TrainMemory most = {0};
-    for (int index = 0; index < mesh.tensor.size && train_memory_total(&most) <= enough; index++) {
-        TrainMemory memory = rank_measure(setting, arrangement, axis_rank(mesh.pipeline, pipeline_index) + index);
-        if (train_memory_total(&memory) > train_memory_total(&most))
-            most = memory;
+    Mesh mesh = mesh_create(layout->parallel.mesh, 0, NULL);
+    TrainMemory largest = {0};
+    for (int index = 0; index < mesh.tensor.size && train_memory_total(&largest) <= limit; index++) {
+        TrainMemory memory = rank_measure(input, layout, axis_rank(mesh.pipeline, pipeline_index) + index);
+        if (train_memory_total(&memory) > train_memory_total(&largest))
+            largest = memory;
     }
-    return most;
+    return largest;
 }

@@ -1,5 +1,6 @@
-/* The plan: for each stage of the curriculum a layout with nothing left to `auto`, and the memory that it needs, known
- * before anything is allocated. */
+/* The planner (auto-parallelism). Before anything is allocated, it gives each curriculum stage a layout with nothing
+ * left to `auto`, and knows the memory that this needs. layouts.h lists the candidates, cost_model.h estimates their
+ * speed, memory.h measures them, and search.h picks one. */
 #pragma once
 
 #include "data/batch_sampler.h"
@@ -10,14 +11,15 @@ typedef struct {
     TrainResources resources;
     Numerics numerics;
     CurriculumStagePlan *stages;
-    const CurriculumStagePlan *peak_stage;
+    const CurriculumStagePlan *peak_stage; /* the one that needs the most memory */
 } TrainPlan;
 
-/* Collective. Refuses a layout that the ranks or the model rule out. If nothing fits in memory, gives the smallest. */
+/* Collective. Refuses a layout that the ranks or the model rule out. If no layout fits in memory, the plan has the
+ * smallest, and train_plan_check_fits refuses it. */
 MUST_CHECK bool train_plan_create(Pool *pool, const World *world, const TrainJob *job, Numerics numerics,
                                   TrainResources resources, TrainPlan *plan, Error *error);
 
-/* Projects the times again, after a change to the hardware's rates. */
+/* Estimates the step times again, after a change to the hardware profile's rates. The layouts stay. */
 void train_plan_estimate_times(TrainPlan *plan, const TrainJob *job);
 
 static inline bool train_plan_fits(const TrainPlan *plan)

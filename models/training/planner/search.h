@@ -1,4 +1,4 @@
-/* Finds the arrangement that is projected to be the fastest of those that fit, and says why. */
+/* Finds the layout that the cost model ranks fastest among those that fit in memory, and says why. */
 #pragma once
 
 #include "models/training/planner/cost_model.h"
@@ -6,12 +6,12 @@
 
 typedef struct {
     TrainLayout layout;
-    TrainMemory *memory; /* for each place in the pipeline */
-    int64_t peak_bytes;
+    TrainMemory *memory; /* [pipeline rank] */
+    int64_t peak_bytes;  /* the largest total among those */
     StepTime time;
-    StringList reasons; /* one for each key that was left to `auto` and had another value to take */
+    StringList reasons; /* a sentence for each key that was left to `auto` and could have had another value */
 } CurriculumStagePlan;
 
-/* Collective, so that ranks on different devices reach one plan. If nothing fits in memory, gives the smallest. */
-MUST_CHECK bool layout_search(Pool *pool, const World *world, const PlannerInput *setting, CurriculumStagePlan *plan,
+/* Collective, so that ranks on different devices reach the same plan. If no layout fits, it picks the smallest. */
+MUST_CHECK bool layout_search(Pool *pool, const World *world, const PlannerInput *input, CurriculumStagePlan *plan,
                               Error *error);

@@ -1,3 +1,4 @@
+/* Runs every unit forward and backward on a backend that launches nothing, and reads the counters in between. */
 #include "models/training/planner/unit_cost.h"
 
 #include <string.h>
@@ -6,12 +7,12 @@
 #include "parallel/axes/tensor_parallel.h"
 
 typedef struct UnitCostTrace {
-    TraceShape slicing;
+    TraceShape shape;
     const UnitCost *units;
 } UnitCostTrace;
 
-/* Experts outweigh the rest, and need not fall evenly on the leaves. */
-static int64_t tensor_rank_burden(const Model *model, int ranks, int index)
+/* Returns a number that orders the ranks by their work. Experts outweigh all else, and may be spread unevenly. */
+static int64_t tp_rank_load(const Model *model, int ranks, int index)
 {
     Leaves leaves = tp_leaves(model->leaves, ranks, index);
     int64_t experts = 0;
@@ -20,85 +21,88 @@ static int64_t tensor_rank_burden(const Model *model, int ranks, int index)
     return experts * MAX_LEAVES + leaves.owned.count;
 }
 
-static int busiest_tensor_rank(const Model *model, int ranks)
+static int busiest_tp_rank(const Model *model, int ranks)
 {
     int busiest = 0;
     for (int index = 1; index < ranks; index++)
-        if (tensor_rank_burden(model, ranks, index) > tensor_rank_burden(model, ranks, busiest))
+        if (tp_rank_load(model, ranks, index) > tp_rank_load(model, ranks, busiest))
             busiest = index;
     return busiest;
 }
 
-/* What has been counted since the last call. */
-static PassCost effort_take(Pass *pass)
+static PassCost counters_read_and_reset(Pass *pass)
 {
     const Mesh *mesh = &pass->placement->mesh;
-    PassCost effort = {.flops = pass->flops,
-                       .kernels = pass->backend->traced,
-                       .tensor = *mesh->tensor.traffic,
-                       .context = *mesh->context.traffic};
+    PassCost cost = {.flops = pass->flops,
+                     .kernels = pass->backend->traced,
+                     .tensor = *mesh->tensor.traffic,
+                     .context = *mesh->context.traffic};
     pass->flops = 0.0;
     pass->backend->traced = (TracedWork){0};
-    *mesh->tensor.traffic = *mesh->context.traffic = (Traffic){0};
-    return effort;
+    *mesh->tensor.traffic = (Traffic){0};
+    *mesh->context.traffic = (Traffic){0};
+    return cost;
 }
 
-static UnitCost unit_trace(Pass *pass, int index, HiddenStates *boundary)
+static UnitCost unit_trace(Pass *pass, int index, HiddenStates *hidden_states)
 {
     const Unit *unit = &pass->placement->model->units[index];
-    UnitCost effort = {0};
-    *boundary = unit_forward(pass, index, *boundary);
-    effort.forward = effort_take(pass);
+    UnitCost cost = {0};
+    *hidden_states = unit_forward(pass, index, *hidden_states);
+    cost.forward = counters_read_and_reset(pass);
     if (index >= pass->placement->model->frozen_units)
-        unit_backward(pass, index, boundary);
-    effort.backward = effort_take(pass);
-    for (int i = 0; i < boundary->count; i++)
-        effort.output_bytes += (double)tensor_bytes(boundary->tensors[i]);
+        unit_backward(pass, index, hidden_states);
+    cost.backward = counters_read_and_reset(pass);
+    for (int i = 0; i < hidden_states->count; i++)
+        cost.output_bytes += (double)tensor_bytes(hidden_states->tensors[i]);
     for (int i = 0; i < unit->parameter_count; i++) {
         double elements = (double)tensor_numel(placement_local_shape(pass->placement, unit->parameters[i], DTYPE_F32));
-        effort.weight_count += elements;
-        effort.trainable_count += placement_spec(pass->placement, unit->parameters[i])->frozen ? 0.0 : elements;
+        cost.weight_count += elements;
+        if (!placement_spec(pass->placement, unit->parameters[i])->frozen)
+            cost.trainable_count += elements;
     }
-    return effort;
+    return cost;
 }
 
-static void units_trace(const PlannerInput *setting, TraceShape slicing, UnitCost *units)
+static void units_trace(const PlannerInput *input, TraceShape shape, UnitCost *units)
 {
     Pool pool = {0};
-    const Model *model = setting->model;
-    Mesh mesh = mesh_create((MeshShape){.tensor = slicing.tensor, .context = slicing.context},
-                            busiest_tensor_rank(model, (int)slicing.tensor), NULL);
+    const Model *model = input->model;
+    Mesh mesh = mesh_create((MeshShape){.tensor = shape.tensor, .context = shape.context},
+                            busiest_tp_rank(model, (int)shape.tensor), NULL);
     mesh.tensor.traffic = POOL_NEW(&pool, Traffic, 1);
     mesh.context.traffic = POOL_NEW(&pool, Traffic, 1);
-    Placement place = placement_create(&pool, model, setting->numerics, mesh);
-    Backend backend = backend_tracing(&setting->resources->backend);
+    Placement placement = placement_create(&pool, model, input->numerics, mesh);
+    Backend backend = backend_tracing(&input->resources->backend);
     Arena arena = arena_create_dry_run();
-    Inputs inputs = inputs_upload((InputUploader){.backend = &backend,
-                                                  .arena = &arena,
-                                                  .context = mesh.context,
-                                                  .activation_dtype = setting->numerics.activation},
-                                  &(Batch){.shape = stage_batch_shape(setting->stage, &setting->recipe->data)},
-                                  (Range){0, slicing.sequences});
+    InputUploader uploader = {
+        .backend = &backend,
+        .arena = &arena,
+        .context = mesh.context,
+        .activation_dtype = input->numerics.activation,
+    };
+    Batch batch = {.shape = stage_batch_shape(input->stage, &input->recipe->data)};
+    Inputs inputs = inputs_upload(uploader, &batch, (Range){0, shape.sequences});
     Pass pass = {.inputs = &inputs,
-                 .placement = &place,
+                 .placement = &placement,
                  .backend = &backend,
                  .mode = PASS_TRAIN,
-                 .max_chunk_logits = slicing.chunk_logits,
+                 .max_chunk_logits = shape.chunk_logits,
                  .arena = &arena,
                  .tape = POOL_NEW(&pool, Tape, 1)};
-    HiddenStates boundary = {0};
+    HiddenStates hidden_states = {0};
     for (int unit = 0; unit < model->unit_count; unit++)
-        units[unit] = unit_trace(&pass, unit, &boundary);
+        units[unit] = unit_trace(&pass, unit, &hidden_states);
     pool_free(&pool);
 }
 
-const UnitCost *unit_costs_get(UnitCostCache *efforts, TraceShape slicing)
+const UnitCost *unit_costs_get(UnitCostCache *cache, TraceShape shape)
 {
-    for (int i = 0; i < efforts->count; i++)
-        if (memcmp(&efforts->traces[i].slicing, &slicing, sizeof slicing) == 0)
-            return efforts->traces[i].units;
-    UnitCost *units = POOL_NEW(efforts->pool, UnitCost, efforts->input->model->unit_count);
-    units_trace(efforts->input, slicing, units);
-    POOL_APPEND(efforts->pool, efforts->traces, efforts->count, ((UnitCostTrace){slicing, units}));
+    for (int i = 0; i < cache->count; i++)
+        if (memcmp(&cache->traces[i].shape, &shape, sizeof shape) == 0)
+            return cache->traces[i].units;
+    UnitCost *units = POOL_NEW(cache->pool, UnitCost, cache->input->model->unit_count);
+    units_trace(cache->input, shape, units);
+    POOL_APPEND(cache->pool, cache->traces, cache->count, ((UnitCostTrace){shape, units}));
     return units;
 }

@@ -1,8 +1,10 @@
-/* What each unit asks of a rank for one micro-batch, counted in a trace of the real code. */
+/* The FLOPs, kernel launches and communication of each unit for one micro-batch, counted in a trace of the real code.
+ * They are the cost model's input. */
 #pragma once
 
 #include "models/training/planner/input.h"
 
+/* One forward or backward pass through a unit. */
 typedef struct {
     double flops;
     TracedWork kernels;
@@ -11,16 +13,19 @@ typedef struct {
 
 typedef struct {
     PassCost forward, backward;
-    double weight_count, trainable_count; /* elements: those that it reads, and those of them that take a gradient */
+    double weight_count;    /* the elements of weights that this rank reads */
+    double trainable_count; /* those of them that are not frozen */
     double output_bytes;
 } UnitCost;
 
-/* All that the effort depends on. */
+/* All of a layout that the units' costs depend on. */
 typedef struct {
-    int64_t tensor, context, sequences, chunk_logits;
+    int64_t tensor, context; /* the degrees of parallelism */
+    int64_t sequences;       /* in the micro-batch */
+    int64_t chunk_logits;
 } TraceShape;
 
-/* Remembers the traces of one setting. */
+/* Many layouts share a TraceShape, so the traces are kept. Set `pool` and `input`, and zero the rest. */
 typedef struct {
     Pool *pool;
     const PlannerInput *input;
@@ -28,5 +33,5 @@ typedef struct {
     int count;
 } UnitCostCache;
 
-/* For each unit, on the busiest rank. */
-const UnitCost *unit_costs_get(UnitCostCache *efforts, TraceShape slicing);
+/* Returns the cost of each unit on the busiest tensor-parallel rank. */
+const UnitCost *unit_costs_get(UnitCostCache *cache, TraceShape shape);

@@ -1,123 +1,156 @@
+/* The first half of this file runs a pipeline schedule, and the second plans and allocates the memory for that.
+ * executor_forward_backward calls schedule_run, and each action of the schedule calls forward_step or backward_step. */
 #include "models/training/step/executor.h"
 
 #include "parallel/axes/data_parallel.h"
 
-static Arena *carry_take(Executor *executor, int64_t boundary)
+/* Empties and returns the arena for the gradient of a micro-batch's `hidden_states[index]`. */
+static Arena *grad_arena_reset(Executor *executor, int64_t index)
 {
-    Arena *carry = &executor->grad_arenas[boundary ? boundary % 2 : GRAD_ARENA_OUTGOING];
-    carry->used = 0;
-    return carry;
+    Arena *arena = &executor->grad_arenas[index == 0 ? GRAD_ARENA_OUTGOING : index % 2];
+    arena->used = 0;
+    return arena;
 }
 
-static int64_t lap_room(const Mesh *mesh, BatchShape shape)
+static int64_t host_inputs_per_virtual_stage(const Mesh *mesh, BatchShape shape)
 {
     return dp_local_sequences(mesh, shape.batch_size).count * inputs_scratch_count(shape);
 }
 
-static const HiddenStates *forward_prepare(Executor *executor, const Batch *batch, ScheduleOp turn)
+/* Puts a micro-batch's tokens in its slot. Returns where the previous pipeline stage's output is to be received. */
+static HiddenStates forward_prepare(Executor *executor, const Batch *batch, ScheduleOp op)
 {
     Pass *pass = &executor->pass;
     const Mesh *mesh = &pass->placement->mesh;
-    MicroBatch *flight = &executor->slots[turn.slot];
-    Range share = dp_local_sequences(mesh, batch->shape.batch_size);
-    Range sequences = range_split(share.count, executor->micro_batch_count, turn.micro_batch);
-    InputUploader upload = {.backend = pass->backend,
-                            .arena = &flight->arena,
-                            .context = mesh->context,
-                            .activation_dtype = pass->placement->numerics.activation};
+    MicroBatch *micro_batch = &executor->slots[op.slot];
+    Range local = dp_local_sequences(mesh, batch->shape.batch_size);
+    Range part = range_split(local.count, executor->micro_batch_count, op.micro_batch);
+    InputUploader uploader = {
+        .backend = pass->backend,
+        .arena = &micro_batch->arena,
+        .context = mesh->context,
+        .activation_dtype = pass->placement->numerics.activation,
+    };
     if (executor->host_inputs)
-        upload.scratch = executor->host_inputs + turn.virtual_stage * lap_room(mesh, batch->shape) +
-                         sequences.first * inputs_scratch_count(batch->shape);
-    micro_batch_reset(flight, pass->placement->virtual_stages[turn.virtual_stage]);
-    if (sequences.count)
-        flight->inputs = inputs_upload(upload, batch, (Range){share.first + sequences.first, sequences.count});
-    return micro_batch_alloc_input(pass, flight);
+        uploader.scratch = executor->host_inputs +
+                           op.virtual_stage * host_inputs_per_virtual_stage(mesh, batch->shape) +
+                           part.first * inputs_scratch_count(batch->shape);
+    micro_batch_reset(micro_batch, pass->placement->virtual_stages[op.virtual_stage]);
+    if (part.count)
+        micro_batch->inputs = inputs_upload(uploader, batch, (Range){local.first + part.first, part.count});
+    return *micro_batch_alloc_input(pass, micro_batch);
 }
 
-static const HiddenStates *backward_prepare(Executor *executor, const MicroBatch *flight)
+/* Returns the hidden states to send to the next pipeline stage, if any. */
+static HiddenStates forward_step(Executor *executor, ScheduleOp op, int next_unit)
 {
-    int64_t count = flight->units.count;
-    executor->incoming_grad = (HiddenStates){0};
-    if (micro_batch_has_next_stage(&executor->pass, flight) &&
-        model_needs_input_gradient(executor->pass.placement->model, range_end(flight->units)))
-        executor->incoming_grad = hidden_states_alloc(carry_take(executor, count), &flight->hidden_states[count]);
-    return &executor->incoming_grad;
+    MicroBatch *micro_batch = &executor->slots[op.slot];
+    const HiddenStates *output = micro_batch_forward(&executor->pass, micro_batch, &executor->scratch, next_unit);
+    return micro_batch_has_next_stage(&executor->pass, micro_batch) ? *output : (HiddenStates){0};
 }
 
-static HiddenStates unit_run_backward(Executor *executor, MicroBatch *flight, int unit, const HiddenStates *d_out)
+/* Returns where the gradient from the next pipeline stage is to be received, if one will come. */
+static HiddenStates backward_prepare(Executor *executor, ScheduleOp op)
+{
+    const Pass *pass = &executor->pass;
+    const MicroBatch *micro_batch = &executor->slots[op.slot];
+    int64_t last = micro_batch->units.count;
+    executor->incoming_grad = (HiddenStates){0};
+    if (micro_batch_has_next_stage(pass, micro_batch) &&
+        model_needs_input_gradient(pass->placement->model, range_end(micro_batch->units)))
+        executor->incoming_grad =
+            hidden_states_alloc(grad_arena_reset(executor, last), &micro_batch->hidden_states[last]);
+    return executor->incoming_grad;
+}
+
+/* Takes the gradient of a unit's output, and returns that of its input. */
+static HiddenStates backward_through_unit(Executor *executor, MicroBatch *micro_batch, int unit,
+                                          const HiddenStates *d_output)
 {
     Pass *pass = &executor->pass;
-    int64_t index = unit - flight->units.first;
+    int64_t index = unit - micro_batch->units.first;
     executor->scratch.used = 0;
     pass->arena = &executor->scratch;
-    pass->tape = flight->tapes ? &flight->tapes[index] : executor->recompute_tape;
-    if (!flight->tapes)
-        unit_forward(pass, unit, flight->hidden_states[index]);
-    HiddenStates d_in = unit_backward(pass, unit, d_out);
-    if (!index)
+    if (micro_batch->tapes) {
+        pass->tape = &micro_batch->tapes[index];
+    } else {
+        /* Activation checkpointing has kept only the unit's input, so its forward pass runs again. */
+        pass->tape = executor->recompute_tape;
+        unit_forward(pass, unit, micro_batch->hidden_states[index]);
+    }
+    HiddenStates d_input = unit_backward(pass, unit, d_output);
+    if (index == 0)
         exchange_wait(&executor->outgoing_grad_handle);
-    return hidden_states_clone(pass->backend, carry_take(executor, index), &d_in);
+    return hidden_states_clone(pass->backend, grad_arena_reset(executor, index), &d_input);
 }
 
-static HiddenStates flight_backward(Executor *executor, MicroBatch *flight, bool last_micro_batch, int next_unit)
+/* Returns the gradient to send to the previous pipeline stage, if any. */
+static HiddenStates backward_step(Executor *executor, ScheduleOp op, int next_unit)
 {
     Pass *pass = &executor->pass;
-    Range units = model_trainable_units(pass->placement->model, flight->units);
+    MicroBatch *micro_batch = &executor->slots[op.slot];
+    bool is_last_micro_batch = op.micro_batch == executor->micro_batch_count - 1;
+    Range units = model_trainable_units(pass->placement->model, micro_batch->units);
+    pass->inputs = &micro_batch->inputs;
+    exchange_wait(&micro_batch->transfer);
+
     HiddenStates gradient = executor->incoming_grad;
-    pass->inputs = &flight->inputs;
-    exchange_wait(&flight->transfer);
     for (int unit = (int)range_end(units) - 1; unit >= units.first; unit--) {
         weights_prefetch(pass, unit, unit > units.first ? unit - 1 : next_unit);
         if (executor->gradients)
             gradients_begin_unit(executor->gradients, unit);
-        if (micro_batch_has_tokens(flight))
-            gradient = unit_run_backward(executor, flight, unit, &gradient);
+        if (micro_batch_has_tokens(micro_batch))
+            gradient = backward_through_unit(executor, micro_batch, unit, &gradient);
         if (executor->gradients)
-            gradients_end_unit(executor->gradients, unit, last_micro_batch);
+            gradients_end_unit(executor->gradients, unit, is_last_micro_batch);
         weights_release(pass, unit);
     }
     return gradient;
 }
 
-/* Gives what is to be sent on. */
-static HiddenStates turn_run(Executor *executor, ScheduleOp turn, int next_unit)
-{
-    MicroBatch *flight = &executor->slots[turn.slot];
-    if (turn.direction == BACKWARD)
-        return flight_backward(executor, flight, turn.micro_batch == executor->micro_batch_count - 1, next_unit);
-    const HiddenStates *out = micro_batch_forward(&executor->pass, flight, &executor->scratch, next_unit);
-    return micro_batch_has_next_stage(&executor->pass, flight) ? *out : (HiddenStates){0};
-}
-
+/* `next_unit` runs after this action, and its weights are prefetched during it. */
 static void action_run(Executor *executor, const Batch *batch, ScheduleAction action, int next_unit)
 {
-    const Mesh *mesh = &executor->pass.placement->mesh;
-    MicroBatch *receiver = &executor->slots[action.receive.slot];
-    HiddenStates out = action.run.present ? turn_run(executor, action.run, next_unit) : (HiddenStates){0};
-    HiddenStates in = {0};
-    if (action.receive.present)
-        in = action.receive.direction == FORWARD ? *forward_prepare(executor, batch, action.receive)
-                                                 : *backward_prepare(executor, receiver);
+    ScheduleOp run = action.run;
+    HiddenStates to_send = {0};
+    if (run.present && run.direction == FORWARD)
+        to_send = forward_step(executor, run, next_unit);
+    else if (run.present)
+        to_send = backward_step(executor, run, next_unit);
 
+    ScheduleOp receive = action.receive;
+    HiddenStates to_receive = {0};
+    if (receive.present && receive.direction == FORWARD)
+        to_receive = forward_prepare(executor, batch, receive);
+    else if (receive.present)
+        to_receive = backward_prepare(executor, receive);
+
+    const Mesh *mesh = &executor->pass.placement->mesh;
     Exchange *exchange = exchange_begin(mesh->transport, executor->pass.backend, CHANNEL_PIPELINE);
-    pp_send(exchange, mesh, action.run.direction, &out);
-    pp_receive(exchange, mesh, action.receive.direction, &in);
-    ExchangeHandle ticket = exchange_start(exchange);
-    if (out.count)
-        *(action.run.direction == FORWARD ? &executor->slots[action.run.slot].transfer
-                                          : &executor->outgoing_grad_handle) = ticket;
-    if (in.count)
-        receiver->transfer = ticket;
+    pp_send(exchange, mesh, run.direction, &to_send);
+    pp_receive(exchange, mesh, receive.direction, &to_receive);
+    ExchangeHandle handle = exchange_start(exchange);
+
+    /* Whoever next uses the memory that the exchange touches waits for it. */
+    if (to_send.count && run.direction == FORWARD)
+        executor->slots[run.slot].transfer = handle;
+    else if (to_send.count)
+        executor->outgoing_grad_handle = handle;
+    if (to_receive.count)
+        executor->slots[receive.slot].transfer = handle;
 }
 
-static int next_unit_after(const Placement *place, const PipelineSchedule *schedule, int64_t action)
+/* Returns the first unit that the actions from `first_action` on will run, or NO_UNIT. */
+static int first_unit_from(const Placement *placement, const PipelineSchedule *schedule, int64_t first_action)
 {
-    while (++action < schedule->count) {
-        ScheduleOp turn = schedule->actions[action].run;
-        Range units = place->virtual_stages[turn.virtual_stage];
-        if (turn.present && turn.direction == FORWARD)
+    for (int64_t i = first_action; i < schedule->count; i++) {
+        ScheduleOp op = schedule->actions[i].run;
+        if (!op.present)
+            continue;
+        Range units = placement->virtual_stages[op.virtual_stage];
+        if (op.direction == FORWARD)
             return (int)units.first;
-        if (turn.present && model_trainable_units(place->model, units).count)
+        if (model_trainable_units(placement->model, units).count)
             return (int)range_end(units) - 1;
     }
     return NO_UNIT;
@@ -125,135 +158,145 @@ static int next_unit_after(const Placement *place, const PipelineSchedule *sched
 
 static void schedule_run(Executor *executor, const Batch *batch, const PipelineSchedule *schedule)
 {
-    for (int64_t i = 0; i < schedule->count; i++)
-        action_run(executor, batch, schedule->actions[i], next_unit_after(executor->pass.placement, schedule, i));
+    for (int64_t i = 0; i < schedule->count; i++) {
+        int next_unit = first_unit_from(executor->pass.placement, schedule, i + 1);
+        action_run(executor, batch, schedule->actions[i], next_unit);
+    }
     for (int64_t i = 0; i < schedule->slot_count; i++)
         exchange_wait(&executor->slots[i].transfer);
     exchange_wait(&executor->outgoing_grad_handle);
 }
 
-static int64_t batch_blocks(BatchShape shape)
+static int64_t batch_gradient_blocks(BatchShape shape)
 {
     return shape.batch_size * ceil_div(max_i64(shape.sequence_length, shape.encoder_length), GRADIENT_BLOCK_ROWS);
 }
 
-static void pass_begin(Executor *executor, PassMode purpose, const Batch *batch, float loss_scale)
+static void pass_begin(Pass *pass, PassMode mode, const Batch *batch, float loss_scale)
 {
-    executor->pass.mode = purpose;
-    executor->pass.loss_scale = loss_scale;
-    executor->pass.loss.limit = gradient_overflow_limit(batch_blocks(batch->shape));
+    pass->mode = mode;
+    pass->loss_scale = loss_scale;
+    pass->loss.limit = gradient_overflow_limit(batch_gradient_blocks(batch->shape));
 }
 
 void executor_forward_backward(Executor *executor, const Batch *batch, float loss_scale)
 {
-    pass_begin(executor, PASS_TRAIN, batch, loss_scale);
-    gradients_begin_step(executor->gradients, batch_blocks(batch->shape));
+    pass_begin(&executor->pass, PASS_TRAIN, batch, loss_scale);
+    gradients_begin_step(executor->gradients, batch_gradient_blocks(batch->shape));
     schedule_run(executor, batch, &executor->train_schedule);
 }
 
 void executor_forward_only(Executor *executor, const Batch *batch, float loss_scale)
 {
-    pass_begin(executor, PASS_EVALUATE, batch, loss_scale);
+    pass_begin(&executor->pass, PASS_EVALUATE, batch, loss_scale);
     schedule_run(executor, batch, &executor->eval_schedule);
 }
 
-int64_t executor_micro_batch_count(ExecutorConfig workload, const Mesh *mesh)
+int64_t executor_micro_batch_count(ExecutorConfig config, const Mesh *mesh)
 {
-    int64_t fewest = ceil_div(ceil_div(workload.shape.batch_size, mesh->data.size), workload.micro_batch_size);
-    return round_up(fewest, mesh->virtual_stages > 1 ? mesh->pipeline.size : 1);
+    int64_t max_local_sequences = ceil_div(config.shape.batch_size, mesh->data.size);
+    int64_t count = ceil_div(max_local_sequences, config.micro_batch_size);
+    /* The interleaved schedule needs a multiple of the pipeline ranks. */
+    return mesh->virtual_stages > 1 ? round_up(count, mesh->pipeline.size) : count;
 }
 
-static Executor executor_create(Pool *pool, const Placement *place, Backend *backend, ExecutorConfig workload,
-                                int64_t flights)
+/* Returns an executor whose arenas only count. executor_open replaces them with real ones. */
+static Executor executor_create(Pool *pool, const Placement *placement, Backend *backend, ExecutorConfig config,
+                                int64_t slot_count)
 {
     Executor executor = {
-        .pass = {.placement = place, .backend = backend, .max_chunk_logits = workload.chunk_logits},
-        .micro_batch_count = executor_micro_batch_count(workload, &place->mesh),
-        .slots = POOL_NEW(pool, MicroBatch, flights),
+        .pass = {.placement = placement, .backend = backend, .max_chunk_logits = config.chunk_logits},
+        .micro_batch_count = executor_micro_batch_count(config, &placement->mesh),
+        .slots = POOL_NEW(pool, MicroBatch, slot_count),
         .recompute_tape = POOL_NEW(pool, Tape, 1),
         .scratch = arena_create_dry_run(),
         .grad_arenas = {arena_create_dry_run(), arena_create_dry_run(), arena_create_dry_run()},
     };
-    for (int64_t i = 0; i < flights; i++)
-        executor.slots[i] = micro_batch_create(pool, place, arena_create_dry_run(), !workload.activation_checkpointing);
+    bool keeps_tapes = !config.activation_checkpointing;
+    for (int64_t i = 0; i < slot_count; i++)
+        executor.slots[i] = micro_batch_create(pool, placement, arena_create_dry_run(), keeps_tapes);
     return executor;
 }
 
-/* Takes the first micro-batch, which is the largest, through every lap. */
-static void executor_trace(Executor *trace, BatchShape shape)
+/* Takes the first micro-batch, which is the largest, through every virtual stage, in training and in evaluation. */
+static void executor_trace(Executor *tracer, BatchShape shape)
 {
+    const Mesh *mesh = &tracer->pass.placement->mesh;
     Batch batch = {.shape = shape};
-    batch.shape.batch_size = max_i64(shape.batch_size, trace->pass.placement->mesh.data.size);
-    for (int lap = 0; lap < trace->pass.placement->mesh.virtual_stages; lap++) {
-        ScheduleOp forward = {true, FORWARD, lap};
-        ScheduleOp backward = {true, BACKWARD, lap};
-        ScheduleAction training[] = {{.receive = forward}, {forward, backward}, {backward}};
-        ScheduleAction evaluation[] = {{.receive = forward}, {forward}};
-        trace->pass.mode = PASS_TRAIN;
-        schedule_run(trace, &batch, &(PipelineSchedule){training, COUNT_OF(training)});
-        trace->pass.mode = PASS_EVALUATE;
-        schedule_run(trace, &batch, &(PipelineSchedule){evaluation, COUNT_OF(evaluation)});
+    batch.shape.batch_size = max_i64(shape.batch_size, mesh->data.size);
+    for (int stage = 0; stage < mesh->virtual_stages; stage++) {
+        ScheduleOp forward = {.present = true, .direction = FORWARD, .virtual_stage = stage};
+        ScheduleOp backward = {.present = true, .direction = BACKWARD, .virtual_stage = stage};
+        ScheduleAction training[] = {{.receive = forward}, {.run = forward, .receive = backward}, {.run = backward}};
+        ScheduleAction evaluation[] = {{.receive = forward}, {.run = forward}};
+        tracer->pass.mode = PASS_TRAIN;
+        schedule_run(tracer, &batch, &(PipelineSchedule){.actions = training, .count = COUNT_OF(training)});
+        tracer->pass.mode = PASS_EVALUATE;
+        schedule_run(tracer, &batch, &(PipelineSchedule){.actions = evaluation, .count = COUNT_OF(evaluation)});
     }
 }
 
-ExecutorSize executor_measure(const Placement *place, const Backend *backend, ExecutorConfig workload)
+ExecutorSize executor_measure(const Placement *placement, const Backend *backend, ExecutorConfig config)
 {
     Pool pool = {0};
-    const Mesh *mesh = &place->mesh;
+    const Mesh *mesh = &placement->mesh;
     Backend tracing = backend_tracing(backend);
-    Executor trace = executor_create(&pool, place, &tracing, workload, 1);
-    executor_trace(&trace, workload.shape);
+    Executor tracer = executor_create(&pool, placement, &tracing, config, 1);
+    executor_trace(&tracer, config.shape);
+    Arena rope_arena = arena_create_dry_run();
+    rope_table_create(&tracing, &rope_arena, placement->model->rope, config.shape.sequence_length);
 
-    Arena table = arena_create_dry_run();
-    rope_table_create(&tracing, &table, place->model->rope, workload.shape.sequence_length);
+    /* With so many micro-batches a schedule is in its steady state, and more would need no further slots. */
+    int64_t steady_count = min_i64(tracer.micro_batch_count, 4 * (int64_t)mesh->pipeline.size);
     ExecutorSize size = {
-        /* Further micro-batches only repeat the pattern. */
-        .slot_count =
-            pp_schedule_training(&pool, mesh, min_i64(trace.micro_batch_count, 4 * (int64_t)mesh->pipeline.size))
-                .slot_count,
-        .slot_bytes = trace.slots[0].arena.peak,
-        .scratch_bytes = trace.scratch.peak,
-        .rope_table_bytes = table.peak,
+        .slot_count = pp_schedule_training(&pool, mesh, steady_count).slot_count,
+        .slot_bytes = tracer.slots[0].arena.peak,
+        .scratch_bytes = tracer.scratch.peak,
+        .rope_table_bytes = rope_arena.peak,
     };
     size.device_bytes = size.slot_count * size.slot_bytes + size.scratch_bytes + size.rope_table_bytes;
     for (int i = 0; i < GRAD_ARENA_COUNT; i++) {
-        size.grad_arena_bytes[i] = trace.grad_arenas[i].peak;
+        size.grad_arena_bytes[i] = tracer.grad_arenas[i].peak;
         size.device_bytes += size.grad_arena_bytes[i];
     }
     size.host_bytes =
-        mesh->virtual_stages * lap_room(mesh, workload.shape) * (int64_t)sizeof(int32_t) +
-        (workload.activation_checkpointing ? 0
-                                           : size.slot_count * micro_batch_max_units(place) * (int64_t)sizeof(Tape));
+        mesh->virtual_stages * host_inputs_per_virtual_stage(mesh, config.shape) * (int64_t)sizeof(int32_t);
+    if (!config.activation_checkpointing)
+        size.host_bytes += size.slot_count * micro_batch_max_units(placement) * (int64_t)sizeof(Tape);
     pool_free(&pool);
     return size;
 }
 
-bool executor_open(Pool *pool, TrainState *state, ExecutorConfig workload, Executor *executor, Error *error)
+bool executor_open(Pool *pool, TrainState *state, ExecutorConfig config, Executor *executor, Error *error)
 {
-    const Placement *place = state->placement;
-    ExecutorSize size = executor_measure(place, state->backend, workload);
-    Arena block;
-    if (!backend_reserve(pool, state->backend, size.device_bytes, &block, error))
+    const Placement *placement = state->placement;
+    const Mesh *mesh = &placement->mesh;
+    ExecutorSize size = executor_measure(placement, state->backend, config);
+    Arena memory;
+    if (!backend_reserve(pool, state->backend, size.device_bytes, &memory, error))
         return false;
-    *executor = executor_create(pool, place, state->backend, workload, size.slot_count);
-    executor->train_schedule = pp_schedule_training(pool, &place->mesh, executor->micro_batch_count);
-    executor->eval_schedule = pp_schedule_evaluation(pool, &place->mesh, executor->micro_batch_count, size.slot_count);
-    ASSERT(executor->train_schedule.slot_count == size.slot_count);
-    for (int64_t i = 0; i < size.slot_count; i++)
-        executor->slots[i].arena = arena_alloc_subarena(&block, size.slot_bytes);
-    executor->scratch = arena_alloc_subarena(&block, size.scratch_bytes);
-    for (int i = 0; i < GRAD_ARENA_COUNT; i++)
-        executor->grad_arenas[i] = arena_alloc_subarena(&block, size.grad_arena_bytes[i]);
-    executor->host_inputs =
-        POOL_NEW(pool, int32_t, place->mesh.virtual_stages * lap_room(&place->mesh, workload.shape));
+    *executor = executor_create(pool, placement, state->backend, config, size.slot_count);
     executor->gradients = &state->gradients;
+    executor->train_schedule = pp_schedule_training(pool, mesh, executor->micro_batch_count);
+    executor->eval_schedule = pp_schedule_evaluation(pool, mesh, executor->micro_batch_count, size.slot_count);
+    ASSERT(executor->train_schedule.slot_count == size.slot_count);
+
+    for (int64_t i = 0; i < size.slot_count; i++)
+        executor->slots[i].arena = arena_alloc_subarena(&memory, size.slot_bytes);
+    executor->scratch = arena_alloc_subarena(&memory, size.scratch_bytes);
+    for (int i = 0; i < GRAD_ARENA_COUNT; i++)
+        executor->grad_arenas[i] = arena_alloc_subarena(&memory, size.grad_arena_bytes[i]);
+    int64_t host_input_count = mesh->virtual_stages * host_inputs_per_virtual_stage(mesh, config.shape);
+    executor->host_inputs = POOL_NEW(pool, int32_t, host_input_count);
 
     Pass *pass = &executor->pass;
     pass->weights = &state->store->weights;
     pass->accumulators = state->gradients.accumulators;
     pass->stale_accumulators = state->gradients.stale_accumulators;
-    pass->loss = (GradientAccumulator){.sums = tensor_slice_columns(state->totals, (Range){TOTAL_LOSS, 1}),
-                                       .overflow = train_state_total(state, TOTAL_LOSS_OVERFLOW)};
-    pass->rope_table = rope_table_create(state->backend, &block, place->model->rope, workload.shape.sequence_length);
+    pass->loss = (GradientAccumulator){
+        .sums = tensor_slice_columns(state->totals, (Range){TOTAL_LOSS, 1}),
+        .overflow = train_state_total(state, TOTAL_LOSS_OVERFLOW),
+    };
+    pass->rope_table = rope_table_create(state->backend, &memory, placement->model->rope, config.shape.sequence_length);
     return true;
 }

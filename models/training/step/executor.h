@@ -1,25 +1,29 @@
-/* Runs this rank's micro-batches of a batch through the pipeline schedule. All its memory is planned by tracing the
- * same code on shapes alone, and taken once. */
+/* The executor splits this rank's part of a batch into micro-batches, and runs their forward and backward passes in the
+ * order of the pipeline schedule, like Megatron's forward_backward_func. The gradients accumulate over the
+ * micro-batches. It owns the activation memory, which is planned by tracing the same code on shapes alone, and
+ * allocated once. */
 #pragma once
 
 #include "models/nn/micro_batch.h"
 #include "models/training/step/train_state.h"
 #include "parallel/axes/pipeline_schedule.h"
 
-/* The gradients that enter and leave a unit, and those on their way to the stage before. */
+/* The gradients of the hidden states between units alternate between the first two arenas. Those that are sent to the
+ * previous pipeline stage have a third, since they must last until the send is done. */
 enum { GRAD_ARENA_OUTGOING = 2, GRAD_ARENA_COUNT };
 
 typedef struct {
-    BatchShape shape;
-    int64_t micro_batch_size; /* the most sequences in one */
-    bool activation_checkpointing;
-    int64_t chunk_logits; /* as in a pass */
+    BatchShape shape;              /* of the global batch */
+    int64_t micro_batch_size;      /* the most sequences in one micro-batch */
+    bool activation_checkpointing; /* keep only each unit's input, and recompute the unit in the backward pass */
+    int64_t chunk_logits;          /* the most logits that the head holds at once */
 } ExecutorConfig;
 
 typedef struct {
-    int64_t slot_count;
+    int64_t slot_count; /* the micro-batches in flight at once */
     int64_t slot_bytes, scratch_bytes, grad_arena_bytes[GRAD_ARENA_COUNT], rope_table_bytes;
-    int64_t device_bytes, host_bytes;
+    int64_t device_bytes; /* all of the above */
+    int64_t host_bytes;
 } ExecutorSize;
 
 typedef struct {
@@ -27,23 +31,26 @@ typedef struct {
     Gradients *gradients; /* NULL while tracing */
     int64_t micro_batch_count;
     PipelineSchedule train_schedule, eval_schedule;
-    MicroBatch *slots;
-    Tape *recompute_tape; /* the tape of a unit that is run again */
-    Arena scratch;
+
+    MicroBatch *slots;    /* the micro-batches in flight, with the activations that their backward passes need */
+    Tape *recompute_tape; /* under activation checkpointing, the tape of the unit that has just been recomputed */
+    Arena scratch;        /* for what one unit's forward or backward pass does not keep */
     Arena grad_arenas[GRAD_ARENA_COUNT];
-    HiddenStates incoming_grad;          /* the gradient for the next backward turn */
-    ExchangeHandle outgoing_grad_handle; /* the exchange that sends the last one's */
-    int32_t *host_inputs;                /* on the host, for the inputs of each lap of each of this rank's sequences */
+    HiddenStates incoming_grad;          /* from the next pipeline stage, for the next backward pass */
+    ExchangeHandle outgoing_grad_handle; /* the send of the last backward pass's result */
+    int32_t *host_inputs;                /* [virtual stages, this rank's sequences, inputs_scratch_count] */
 } Executor;
 
-/* The same on every rank, since ranks that share weights must keep step. */
-int64_t executor_micro_batch_count(ExecutorConfig workload, const Mesh *mesh);
+/* Returns the gradient accumulation steps. They are the same on every rank, since FSDP's collectives must stay in step,
+ * so a rank with fewer sequences runs some empty micro-batches. */
+int64_t executor_micro_batch_count(ExecutorConfig config, const Mesh *mesh);
 
-ExecutorSize executor_measure(const Placement *place, const Backend *backend, ExecutorConfig workload);
+/* Returns the memory that executor_open would allocate. */
+ExecutorSize executor_measure(const Placement *placement, const Backend *backend, ExecutorConfig config);
 
-MUST_CHECK bool executor_open(Pool *pool, TrainState *state, ExecutorConfig workload, Executor *executor, Error *error);
+MUST_CHECK bool executor_open(Pool *pool, TrainState *state, ExecutorConfig config, Executor *executor, Error *error);
 
-/* Both add `loss_scale` times each counted target's loss to the state's totals. A batch may have fewer sequences than
- * planned, and must stay untouched until the compute stream has finished. */
+/* Both add `loss_scale` times the loss of each token that the loss mask keeps to the state's totals. The batch may have
+ * fewer sequences than were planned, and must stay untouched until the compute stream has finished. */
 void executor_forward_backward(Executor *executor, const Batch *batch, float loss_scale);
 void executor_forward_only(Executor *executor, const Batch *batch, float loss_scale);

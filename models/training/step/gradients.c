@@ -1,77 +1,98 @@
+/* Allocates the gradients, and reduce-scatters them bucket by bucket, overlapped with the backward pass. */
 #include "models/training/step/gradients.h"
 
 #include "parallel/axes/data_parallel.h"
 
 typedef struct BucketEntry {
     Parameter parameter;
-    Tensor whole, inbox;
+    Tensor unsharded; /* this rank's own sums */
+    Tensor received;  /* the other ranks' sums for this rank's shard */
 } BucketEntry;
 
-static bool parameter_learns(const Placement *place, Parameter parameter)
+static bool is_trained_here(const Placement *placement, Parameter parameter)
 {
-    return placement_holds(place, parameter) && !placement_spec(place, parameter)->frozen;
+    return placement_holds(placement, parameter) && !placement_spec(placement, parameter)->frozen;
 }
 
-/* Also large enough for another pipeline stage's or tensor rank's copy of the shard, where there may be one. */
-static Tensor inbox_shape(const Placement *place, Parameter parameter, DType dtype)
+/* The receive buffer also serves gradients_finish, which needs one shard even where there is no reduce-scatter. */
+static Tensor receive_buffer_shape(const Placement *placement, Parameter parameter, DType dtype)
 {
-    bool shared = placement_spec(place, parameter)->use_count > 1 && place->mesh.pipeline.size > 1;
-    shared |= placement_spec(place, parameter)->shared_by_heads && place->mesh.tensor.size > 1;
-    if (shared && place->mesh.replicas.size == 1)
-        return placement_shard_shape(place, parameter, dtype);
-    return dp_receive_buffer_shape(&place->mesh, placement_local_shape(place, parameter, dtype));
+    const ParameterSpec *spec = placement_spec(placement, parameter);
+    const Mesh *mesh = &placement->mesh;
+    bool on_several_stages = spec->use_count > 1 && mesh->pipeline.size > 1;
+    bool on_several_tp_ranks = spec->shared_by_heads && mesh->tensor.size > 1;
+    if (mesh->replicas.size == 1 && (on_several_stages || on_several_tp_ranks))
+        return placement_shard_shape(placement, parameter, dtype);
+    return dp_receive_buffer_shape(mesh, placement_local_shape(placement, parameter, dtype));
 }
 
-Gradients gradients_create(Pool *pool, const Placement *place, Backend *backend, bool sharded, Tensor faults,
+static Tensor unsharded_alloc(const Placement *placement, Parameter parameter, Arena *arena)
+{
+    Tensor shape = placement_local_shape(placement, parameter, placement->numerics.gradient);
+    return dp_alloc_unsharded(arena, &placement->mesh, shape);
+}
+
+Gradients gradients_create(Pool *pool, const Placement *placement, Backend *backend, bool fsdp, Tensor overflows,
                            Arena *arena, Arena *buffers)
 {
-    int count = place->model->parameter_count;
-    DType dtype = place->numerics.gradient;
+    int count = placement->model->parameter_count;
+    DType dtype = placement->numerics.gradient;
     Gradients gradients = {
-        .placement = place,
+        .placement = placement,
         .backend = backend,
         .accumulators = POOL_NEW(pool, GradientAccumulator, count),
         .shards = POOL_NEW(pool, Tensor, count),
         .stale_accumulators = POOL_NEW(pool, bool, count),
         .stale_shards = POOL_NEW(pool, bool, count),
-        .fsdp = sharded,
-        .receive_buffer = arena_alloc_subarena(buffers, placement_max_unit_bytes(place, inbox_shape, dtype)),
+        .fsdp = fsdp,
         .bucket = POOL_NEW(pool, BucketEntry, count),
-        .tied_ranks = POOL_NEW(pool, int, place->mesh.pipeline.size),
+        .receive_buffer =
+            arena_alloc_subarena(buffers, placement_max_unit_bytes(placement, receive_buffer_shape, dtype)),
+        .tied_ranks = POOL_NEW(pool, int, placement->mesh.pipeline.size),
     };
-    for (int i = 0; sharded && i < COUNT_OF(gradients.buffers); i++)
-        gradients.buffers[i] =
-            arena_alloc_subarena(buffers, placement_max_unit_bytes(place, placement_padded_shape, dtype));
+    if (fsdp) {
+        int64_t unit_bytes = placement_max_unit_bytes(placement, placement_padded_shape, dtype);
+        for (int i = 0; i < COUNT_OF(gradients.buffers); i++)
+            gradients.buffers[i] = arena_alloc_subarena(buffers, unit_bytes);
+    }
     for (Parameter parameter = {0}; parameter.index < count; parameter.index++) {
-        GradientAccumulator *sink = &gradients.accumulators[parameter.index];
+        GradientAccumulator *accumulator = &gradients.accumulators[parameter.index];
+        accumulator->overflow = tensor_slice_columns(overflows, (Range){parameter.index, 1}).data;
+        if (!is_trained_here(placement, parameter))
+            continue;
         Tensor *shard = &gradients.shards[parameter.index];
-        sink->overflow = tensor_slice_columns(faults, (Range){parameter.index, 1}).data;
-        if (parameter_learns(place, parameter) && sharded) {
-            *shard = arena_alloc_tensor(arena, placement_shard_shape(place, parameter, dtype));
-        } else if (parameter_learns(place, parameter)) {
-            sink->sums = dp_alloc_unsharded(arena, &place->mesh, placement_local_shape(place, parameter, dtype));
-            *shard = tensor_slice_rows(sink->sums, placement_shard(place, parameter));
+        if (fsdp) {
+            *shard = arena_alloc_tensor(arena, placement_shard_shape(placement, parameter, dtype));
+        } else {
+            accumulator->sums = unsharded_alloc(placement, parameter, arena);
+            *shard = tensor_slice_rows(accumulator->sums, placement_shard(placement, parameter));
         }
     }
     return gradients;
 }
 
-float gradient_overflow_limit(int64_t chains)
+float gradient_overflow_limit(int64_t term_count)
 {
-    return (float)(0x1p63 * GRADIENT_RESOLUTION / (double)chains);
+    return (float)(0x1p63 * GRADIENT_RESOLUTION / (double)term_count);
 }
 
-void gradients_begin_step(Gradients *gradients, int64_t blocks)
+/* Returns the stale flag of the sums that last through the step. With ZeRO-1 a shard is part of its accumulator. */
+static bool *step_sums_stale(const Gradients *gradients, Parameter parameter)
 {
-    const Placement *place = gradients->placement;
-    /* AdamW leaves integers zero, but only in the shard that it updates. */
-    bool zeroed = place->numerics.gradient == DTYPE_I64 && place->mesh.replicas.size == 1;
-    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
-        const ParameterSpec *spec = placement_spec(place, parameter);
-        gradients->accumulators[parameter.index].limit =
-            gradient_overflow_limit(blocks * spec->use_count * max_i64(1, spec->shared_by_heads));
-        bool *stale = gradients->fsdp ? gradients->stale_shards : gradients->stale_accumulators;
-        stale[parameter.index] = parameter_learns(place, parameter) && !zeroed;
+    bool *flags = gradients->fsdp ? gradients->stale_shards : gradients->stale_accumulators;
+    return &flags[parameter.index];
+}
+
+void gradients_begin_step(Gradients *gradients, int64_t gradient_blocks)
+{
+    const Placement *placement = gradients->placement;
+    /* AdamW zeroes integer gradients as it reads them, but only in the shard that it updates. */
+    bool are_zero = placement->numerics.gradient == DTYPE_I64 && placement->mesh.replicas.size == 1;
+    for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++) {
+        const ParameterSpec *spec = placement_spec(placement, parameter);
+        int64_t term_count = gradient_blocks * spec->use_count * max_i64(1, spec->shared_by_heads);
+        gradients->accumulators[parameter.index].limit = gradient_overflow_limit(term_count);
+        *step_sums_stale(gradients, parameter) = is_trained_here(placement, parameter) && !are_zero;
     }
 }
 
@@ -79,87 +100,97 @@ void gradients_begin_unit(Gradients *gradients, int unit)
 {
     if (!gradients->fsdp)
         return;
-    const Placement *place = gradients->placement;
-    gradients->current_buffer = !gradients->current_buffer;
+    const Placement *placement = gradients->placement;
+    gradients->current_buffer = 1 - gradients->current_buffer;
     Arena *buffer = &gradients->buffers[gradients->current_buffer];
     buffer->used = 0;
-    for (int i = 0; i < place->model->units[unit].parameter_count; i++) {
-        Parameter parameter = place->model->units[unit].parameters[i];
-        if (!parameter_learns(place, parameter))
+    for (int i = 0; i < placement->model->units[unit].parameter_count; i++) {
+        Parameter parameter = placement->model->units[unit].parameters[i];
+        if (!is_trained_here(placement, parameter))
             continue;
-        gradients->accumulators[parameter.index].sums =
-            dp_alloc_unsharded(buffer, &place->mesh, placement_local_shape(place, parameter, place->numerics.gradient));
+        gradients->accumulators[parameter.index].sums = unsharded_alloc(placement, parameter, buffer);
         gradients->stale_accumulators[parameter.index] = true;
     }
 }
 
-/* For sums that no kernel has written, as in an empty micro-batch. */
-static void stale_clear(Backend *backend, bool *stale, Tensor sums)
+/* Sums stay stale if no kernel has written them, as in an empty micro-batch. */
+static void clear_if_stale(Backend *backend, bool *stale, Tensor sums)
 {
     if (*stale)
         kernel_clear(backend, &(ClearArgs){sums});
     *stale = false;
 }
 
-/* Adds what has arrived to the shards. */
-static void deliveries_finish(Gradients *gradients)
+/* Waits for the bucket's reduce-scatter, and adds its results to the shards. */
+static void bucket_finish(Gradients *gradients)
 {
     Backend *backend = gradients->backend;
     exchange_wait(&gradients->bucket_handle);
     for (int i = 0; i < gradients->bucket_size; i++) {
-        const BucketEntry *delivery = &gradients->bucket[i];
-        Tensor shard = gradients->shards[delivery->parameter.index];
-        Tensor own = tensor_slice_rows(delivery->whole, placement_shard(gradients->placement, delivery->parameter));
-        bool *stale = &gradients->stale_shards[delivery->parameter.index];
-        if (*stale)
-            kernel_copy(backend, &(CopyArgs){.to = tensor_flatten(shard), .from = tensor_flatten(own)});
-        else if (gradients->fsdp)
-            dp_add_received(backend, shard, own);
-        *stale = false;
-        dp_add_received(backend, shard, delivery->inbox);
+        const BucketEntry *entry = &gradients->bucket[i];
+        Tensor shard = gradients->shards[entry->parameter.index];
+        /* With ZeRO-1 the shard already is this rank's own part of the unsharded sums. */
+        if (gradients->fsdp) {
+            Tensor own = tensor_slice_rows(entry->unsharded, placement_shard(gradients->placement, entry->parameter));
+            bool *stale = &gradients->stale_shards[entry->parameter.index];
+            if (*stale)
+                kernel_copy(backend, &(CopyArgs){.to = tensor_flatten(shard), .from = tensor_flatten(own)});
+            else
+                dp_add_received(backend, shard, own);
+            *stale = false;
+        }
+        dp_add_received(backend, shard, entry->received);
     }
     gradients->bucket_size = 0;
     gradients->receive_buffer.used = 0;
 }
 
-void gradients_end_unit(Gradients *gradients, int unit, bool last_micro_batch)
+static void bucket_add(Gradients *gradients, Exchange *exchange, Parameter parameter)
 {
-    const Placement *place = gradients->placement;
-    if (place->mesh.replicas.size == 1 || !(gradients->fsdp || last_micro_batch))
+    const Mesh *mesh = &gradients->placement->mesh;
+    Tensor unsharded = gradients->accumulators[parameter.index].sums;
+    clear_if_stale(gradients->backend, &gradients->stale_accumulators[parameter.index], unsharded);
+    Tensor buffer = arena_alloc_tensor(&gradients->receive_buffer, dp_receive_buffer_shape(mesh, unsharded));
+    Tensor received = axis_reduce_scatter(exchange, mesh->replicas, unsharded, buffer);
+    gradients->bucket[gradients->bucket_size++] = (BucketEntry){parameter, unsharded, received};
+}
+
+void gradients_end_unit(Gradients *gradients, int unit, bool is_last_micro_batch)
+{
+    const Placement *placement = gradients->placement;
+    bool keeps_accumulating = !gradients->fsdp && !is_last_micro_batch;
+    if (placement->mesh.replicas.size == 1 || keeps_accumulating)
         return;
-    deliveries_finish(gradients);
-    Exchange *exchange = exchange_begin(place->mesh.transport, gradients->backend, CHANNEL_GRADIENTS);
-    for (int i = 0; i < place->model->units[unit].parameter_count; i++) {
-        Parameter parameter = place->model->units[unit].parameters[i];
-        /* A whole gradient is complete once the backward pass has left the first unit that uses it. */
-        if (!parameter_learns(place, parameter) || !(gradients->fsdp || place->first_use[parameter.index] == unit))
-            continue;
-        Tensor whole = gradients->accumulators[parameter.index].sums;
-        stale_clear(gradients->backend, &gradients->stale_accumulators[parameter.index], whole);
-        Tensor inbox = arena_alloc_tensor(&gradients->receive_buffer, dp_receive_buffer_shape(&place->mesh, whole));
-        inbox = axis_reduce_scatter(exchange, place->mesh.replicas, whole, inbox);
-        gradients->bucket[gradients->bucket_size++] = (BucketEntry){parameter, whole, inbox};
+    bucket_finish(gradients);
+    Exchange *exchange = exchange_begin(placement->mesh.transport, gradients->backend, CHANNEL_GRADIENTS);
+    for (int i = 0; i < placement->model->units[unit].parameter_count; i++) {
+        Parameter parameter = placement->model->units[unit].parameters[i];
+        /* With ZeRO-1 a tied weight's gradient is complete only after the backward pass of its first unit. */
+        bool is_ready = gradients->fsdp || placement->first_use[parameter.index] == unit;
+        if (is_trained_here(placement, parameter) && is_ready)
+            bucket_add(gradients, exchange, parameter);
     }
     gradients->bucket_handle = exchange_start(exchange);
 }
 
 void gradients_finish(Gradients *gradients)
 {
-    const Placement *place = gradients->placement;
-    deliveries_finish(gradients);
-    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
-        if (!parameter_learns(place, parameter))
+    const Placement *placement = gradients->placement;
+    const Mesh *mesh = &placement->mesh;
+    bucket_finish(gradients);
+    for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++) {
+        if (!is_trained_here(placement, parameter))
             continue;
-        const ParameterSpec *spec = placement_spec(place, parameter);
         Tensor shard = tensor_flatten(gradients->shards[parameter.index]);
-        bool *stale = gradients->fsdp ? gradients->stale_shards : gradients->stale_accumulators;
-        stale_clear(gradients->backend, &stale[parameter.index], shard);
-        Tensor inbox = shard;
-        inbox.data = gradients->receive_buffer.base;
+        clear_if_stale(gradients->backend, step_sums_stale(gradients, parameter), shard);
+
+        const ParameterSpec *spec = placement_spec(placement, parameter);
+        Tensor buffer = shard;
+        buffer.data = gradients->receive_buffer.base;
         if (spec->shared_by_heads)
-            axis_all_reduce(&place->mesh, gradients->backend, place->mesh.tensor, shard, inbox);
-        int stage_count = spec->use_count > 1 ? placement_pp_ranks(place, parameter, gradients->tied_ranks) : 1;
-        if (stage_count > 1)
-            pp_all_reduce(&place->mesh, gradients->backend, gradients->tied_ranks, stage_count, shard, inbox);
+            axis_all_reduce(mesh, gradients->backend, mesh->tensor, shard, buffer);
+        int rank_count = spec->use_count > 1 ? placement_pp_ranks(placement, parameter, gradients->tied_ranks) : 1;
+        if (rank_count > 1)
+            pp_all_reduce(mesh, gradients->backend, gradients->tied_ranks, rank_count, shard, buffer);
     }
 }

@@ -1,5 +1,9 @@
-/* Where parameter gradients are summed, and how each shard's sum reaches the data rank that updates it. A unit's
- * gradients travel while the backward pass goes on through the next. */
+/* Gradient accumulation over micro-batches, and the reduce-scatter that brings each shard's sum to the data-parallel
+ * rank that updates it. One unit's gradients form a gradient bucket, which travels while the backward pass goes on
+ * through the next unit.
+ *
+ * With ZeRO-1, unsharded gradients stay in memory, and are reduce-scattered during the last micro-batch. With FSDP, a
+ * unit accumulates into one of two buffers, which is reduce-scattered after every micro-batch. */
 #pragma once
 
 #include "models/nn/placement.h"
@@ -7,39 +11,41 @@
 typedef struct {
     const Placement *placement;
     Backend *backend;
-    GradientAccumulator *accumulators; /* for each parameter */
-    Tensor *shards;                    /* for each parameter; complete after gradients_finish */
+    GradientAccumulator *accumulators; /* [parameter]: the unsharded gradient, to which the backward kernels add */
+    Tensor *shards;                    /* [parameter]: this rank's shard, complete after gradients_finish */
 
-    /* For each parameter, whether the sums still hold what an earlier step or unit left. They are not cleared ahead,
-     * since a product that writes them first can do without. */
+    /* [parameter]: whether the sums still hold what an earlier step or unit left. There is no zero_grad, since a matmul
+     * that writes them first can overwrite them. */
     bool *stale_accumulators, *stale_shards;
 
-    /* If sharded, a unit sums into one of two buffers, which is passed on after every micro-batch. Otherwise whole
-     * gradients stay in memory and are passed on once a step. */
     bool fsdp;
-    Arena buffers[2];
+    Arena buffers[2]; /* FSDP's accumulators: one unit's are filled while the previous unit's are sent */
     int current_buffer;
 
-    Arena receive_buffer;
-    ExchangeHandle bucket_handle;
-    struct BucketEntry *bucket; /* under way */
+    /* The gradient bucket whose reduce-scatter is in progress. */
+    struct BucketEntry *bucket;
     int bucket_size;
-    int *tied_ranks;
+    ExchangeHandle bucket_handle;
+    Arena receive_buffer;
+
+    int *tied_ranks; /* scratch for the pipeline ranks that hold a tied weight */
 } Gradients;
 
-/* `faults` has an element for each parameter. */
-Gradients gradients_create(Pool *pool, const Placement *place, Backend *backend, bool sharded, Tensor faults,
+/* `overflows` is [1, parameters]. The gradients are allocated from `arena`, and the communication buffers from
+ * `buffers`. */
+Gradients gradients_create(Pool *pool, const Placement *placement, Backend *backend, bool fsdp, Tensor overflows,
                            Arena *arena, Arena *buffers);
 
-/* The largest chain that cannot overflow a sum of `chains` of them. */
-float gradient_overflow_limit(int64_t chains);
+/* Returns the largest magnitude that each of so many terms may have without overflowing their int64 sum. */
+float gradient_overflow_limit(int64_t term_count);
 
-/* `blocks` bounds those in the step's batch, over all ranks. */
-void gradients_begin_step(Gradients *gradients, int64_t blocks);
+/* `gradient_blocks` is an upper bound on those in the global batch. */
+void gradients_begin_step(Gradients *gradients, int64_t gradient_blocks);
 
-/* Around every unit's backward pass, for empty micro-batches too. */
+/* Call these around every unit's backward pass, also for an empty micro-batch, since they are collective. */
 void gradients_begin_unit(Gradients *gradients, int unit);
-void gradients_end_unit(Gradients *gradients, int unit, bool last_micro_batch);
+void gradients_end_unit(Gradients *gradients, int unit, bool is_last_micro_batch);
 
-/* Waits for the last unit, and sums the parameters that several pipeline stages or tensor ranks share. */
+/* Waits for the last bucket, and all-reduces the gradients of parameters that several pipeline or tensor-parallel ranks
+ * hold, such as a tied embedding. */
 void gradients_finish(Gradients *gradients);

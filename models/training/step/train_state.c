@@ -1,167 +1,216 @@
+/* Allocates, initializes and fingerprints the train state. The same code measures it, on arenas that only count. */
 #include "models/training/step/train_state.h"
-
-#include <string.h>
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "core/math/random.h"
 #include "models/weights/stores/training_stores.h"
 
 const char *const moment_groups[2] = {"first_moment", "second_moment"};
 
+/* One arena for each member of TrainStateBytes. */
 typedef struct {
     Arena weights, gradients, moments, buffers;
-} Arenas;
+} StateArenas;
 
-static void state_lay_out(Pool *pool, TrainState *state, ShardMode mode, Arenas *arenas)
+static bool is_mixed_precision(const Placement *placement)
 {
-    const Placement *place = state->placement;
-    int count = place->model->parameter_count;
-    bool sharded = mode == SHARD_FSDP && place->mesh.replicas.size > 1;
-    state->store = sharded ? fsdp_store_create(pool, place, state->backend, &arenas->weights, &arenas->buffers)
-                           : zero1_store_create(pool, place, state->backend, &arenas->weights);
-    state->totals = arena_alloc_tensor(&arenas->buffers, tensor_shape(DTYPE_I64, 1, TOTAL_OVERFLOWS + count));
-    state->grad_norm_buffer =
-        arena_alloc_tensor(&arenas->buffers, tensor_shape(DTYPE_I64, 2, state->totals.columns - TOTAL_SQUARES));
-    Tensor faults = tensor_slice_columns(state->totals, (Range){TOTAL_OVERFLOWS, count});
-    state->gradients =
-        gradients_create(pool, place, state->backend, sharded, faults, &arenas->gradients, &arenas->buffers);
-    state->master_weights =
-        place->numerics.weight == DTYPE_F32 ? state->store->weights.shards : POOL_NEW(pool, Tensor, count);
-    for (Parameter parameter = {0}; parameter.index < count; parameter.index++)
-        if (placement_holds(place, parameter) && !state->master_weights[parameter.index].data)
-            state->master_weights[parameter.index] =
-                arena_alloc_tensor(&arenas->moments, placement_shard_shape(place, parameter, DTYPE_F32));
-    for (int moment = 0; moment < COUNT_OF(state->moments); moment++) {
-        state->moments[moment] = POOL_NEW(pool, Tensor, count);
-        for (Parameter parameter = {0}; parameter.index < count; parameter.index++)
-            if (state->gradients.shards[parameter.index].data)
-                state->moments[moment][parameter.index] =
-                    arena_alloc_tensor(&arenas->moments, placement_shard_shape(place, parameter, DTYPE_F32));
-    }
+    return placement->numerics.weight != DTYPE_F32;
 }
 
-TrainStateBytes train_state_measure(const Placement *place, const Backend *backend, ShardMode mode)
+static void master_weights_allocate(Pool *pool, TrainState *state, Arena *arena)
+{
+    const Placement *placement = state->placement;
+    if (!is_mixed_precision(placement)) {
+        state->master_weights = state->store->weights.shards;
+        return;
+    }
+    state->master_weights = POOL_NEW(pool, Tensor, placement->model->parameter_count);
+    for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++)
+        if (placement_holds(placement, parameter))
+            state->master_weights[parameter.index] =
+                arena_alloc_tensor(arena, placement_shard_shape(placement, parameter, DTYPE_F32));
+}
+
+/* Only a parameter that has a gradient has moments. */
+static Tensor *moments_allocate(Pool *pool, const TrainState *state, Arena *arena)
+{
+    const Placement *placement = state->placement;
+    Tensor *moments = POOL_NEW(pool, Tensor, placement->model->parameter_count);
+    for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++)
+        if (state->gradients.shards[parameter.index].data)
+            moments[parameter.index] =
+                arena_alloc_tensor(arena, placement_shard_shape(placement, parameter, DTYPE_F32));
+    return moments;
+}
+
+static void tensors_allocate(Pool *pool, TrainState *state, ShardMode mode, StateArenas *arenas)
+{
+    const Placement *placement = state->placement;
+    bool fsdp = mode == SHARD_FSDP && placement->mesh.replicas.size > 1;
+    if (fsdp)
+        state->store = fsdp_store_create(pool, placement, state->backend, &arenas->weights, &arenas->buffers);
+    else
+        state->store = zero1_store_create(pool, placement, state->backend, &arenas->weights);
+
+    int parameter_count = placement->model->parameter_count;
+    int64_t columns = TOTAL_OVERFLOWS + parameter_count;
+    state->totals = arena_alloc_tensor(&arenas->buffers, tensor_shape(DTYPE_I64, 1, columns));
+    state->grad_norm_buffer = arena_alloc_tensor(&arenas->buffers, tensor_shape(DTYPE_I64, 2, columns - TOTAL_SQUARES));
+    Tensor overflows = tensor_slice_columns(state->totals, (Range){TOTAL_OVERFLOWS, parameter_count});
+    state->gradients =
+        gradients_create(pool, placement, state->backend, fsdp, overflows, &arenas->gradients, &arenas->buffers);
+
+    master_weights_allocate(pool, state, &arenas->moments);
+    for (int i = 0; i < COUNT_OF(state->moments); i++)
+        state->moments[i] = moments_allocate(pool, state, &arenas->moments);
+}
+
+TrainStateBytes train_state_measure(const Placement *placement, const Backend *backend, ShardMode mode)
 {
     Pool pool = {0};
     Backend tracing = backend_tracing(backend);
-    Arenas arenas = {.weights = arena_create_dry_run(),
-                     .gradients = arena_create_dry_run(),
-                     .moments = arena_create_dry_run(),
-                     .buffers = arena_create_dry_run()};
-    state_lay_out(&pool, &(TrainState){.placement = place, .backend = &tracing}, mode, &arenas);
+    TrainState state = {.placement = placement, .backend = &tracing};
+    StateArenas arenas = {
+        .weights = arena_create_dry_run(),
+        .gradients = arena_create_dry_run(),
+        .moments = arena_create_dry_run(),
+        .buffers = arena_create_dry_run(),
+    };
+    tensors_allocate(&pool, &state, mode, &arenas);
     pool_free(&pool);
-    return (TrainStateBytes){.weights = arenas.weights.peak,
-                             .gradients = arenas.gradients.peak,
-                             .moments = arenas.moments.peak,
-                             .buffers = arenas.buffers.peak};
+    return (TrainStateBytes){
+        .weights = arenas.weights.peak,
+        .gradients = arenas.gradients.peak,
+        .moments = arenas.moments.peak,
+        .buffers = arenas.buffers.peak,
+    };
 }
 
-static SliceList slices_list(Pool *pool, const TrainState *state, bool (*includes)(const Placement *, Parameter))
+/* Returns the slices of the master weights and moments of the parameters that `includes` selects. */
+static SliceList state_slices(Pool *pool, const TrainState *state, bool (*includes)(const Placement *, Parameter))
 {
+    const Placement *placement = state->placement;
     SliceList slices = {0};
-    for (Parameter parameter = {0}; parameter.index < state->placement->model->parameter_count; parameter.index++) {
-        if (!includes(state->placement, parameter))
+    for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++) {
+        if (!includes(placement, parameter))
             continue;
-        placement_slices(pool, state->placement, parameter, WEIGHTS_GROUP, state->master_weights[parameter.index],
-                         &slices);
-        for (int moment = 0; moment < COUNT_OF(state->moments); moment++)
-            placement_slices(pool, state->placement, parameter, moment_groups[moment],
-                             state->moments[moment][parameter.index], &slices);
+        placement_slices(pool, placement, parameter, WEIGHTS_GROUP, state->master_weights[parameter.index], &slices);
+        for (int i = 0; i < COUNT_OF(state->moments); i++)
+            placement_slices(pool, placement, parameter, moment_groups[i], state->moments[i][parameter.index], &slices);
     }
     return slices;
 }
 
-static bool placement_owns_frozen(const Placement *place, Parameter parameter)
+static bool placement_owns_frozen(const Placement *placement, Parameter parameter)
 {
-    return placement_owns(place, parameter) && placement_spec(place, parameter)->frozen;
+    return placement_owns(placement, parameter) && placement_spec(placement, parameter)->frozen;
 }
 
-static void updates_add(Pool *pool, TrainState *state, Parameter parameter)
+/* Returns one slice for each fused part, such as Q, K and V, that this rank's shard of a parameter touches. */
+static SliceList shard_slices(Pool *pool, const TrainState *state, Parameter parameter, const char *group,
+                              const Tensor *shards)
 {
-    const Placement *place = state->placement;
-    int index = parameter.index;
-    SliceList weights = {0}, first = {0}, second = {0}, gradient = {0}, narrowed = {0};
-    placement_slices(pool, place, parameter, WEIGHTS_GROUP, state->master_weights[index], &weights);
-    placement_slices(pool, place, parameter, moment_groups[0], state->moments[0][index], &first);
-    placement_slices(pool, place, parameter, moment_groups[1], state->moments[1][index], &second);
-    placement_slices(pool, place, parameter, "gradient", state->gradients.shards[index], &gradient);
-    placement_slices(pool, place, parameter, WEIGHTS_GROUP, state->store->weights.shards[index], &narrowed);
-    for (int part = 0; part < weights.count; part++) {
-        TensorRegion patch = slice_patch(&weights.items[part], 0);
+    SliceList slices = {0};
+    placement_slices(pool, state->placement, parameter, group, shards[parameter.index], &slices);
+    return slices;
+}
+
+static void shard_updates_add(Pool *pool, TrainState *state, Parameter parameter)
+{
+    const Placement *placement = state->placement;
+    SliceList masters = shard_slices(pool, state, parameter, WEIGHTS_GROUP, state->master_weights);
+    SliceList weights = shard_slices(pool, state, parameter, WEIGHTS_GROUP, state->store->weights.shards);
+    SliceList first_moments = shard_slices(pool, state, parameter, moment_groups[0], state->moments[0]);
+    SliceList second_moments = shard_slices(pool, state, parameter, moment_groups[1], state->moments[1]);
+    SliceList gradients = shard_slices(pool, state, parameter, "gradient", state->gradients.shards);
+    bool is_matrix = placement_spec(placement, parameter)->columns > 0;
+    for (int part = 0; part < masters.count; part++) {
+        TensorRegion master = slice_patch(&masters.items[part], 0);
+        TensorRegion first_moment = slice_patch(&first_moments.items[part], 0);
+        TensorRegion second_moment = slice_patch(&second_moments.items[part], 0);
         AdamwArgs args = {
-            .weights = patch.values,
-            .first_moment = first.items[part].values,
-            .second_moment = second.items[part].values,
-            .gradient = gradient.items[part].values,
-            .weights_bf16 =
-                state->master_weights == state->store->weights.shards ? (Tensor){0} : narrowed.items[part].values,
-            .fingerprint = {.keys = {patch.key, slice_patch(&first.items[part], 0).key,
-                                     slice_patch(&second.items[part], 0).key},
-                            .first_row = patch.first_row,
-                            .first_column = patch.first_column},
+            .weights = master.values,
+            .first_moment = first_moment.values,
+            .second_moment = second_moment.values,
+            .gradient = gradients.items[part].values,
+            .fingerprint = {.keys = {master.key, first_moment.key, second_moment.key},
+                            .first_row = master.first_row,
+                            .first_column = master.first_column},
         };
-        if (placement_owns(place, parameter))
+        if (is_mixed_precision(placement))
+            args.weights_bf16 = weights.items[part].values;
+        if (placement_owns(placement, parameter))
             args.fingerprint.sum = (uint64_t *)train_state_total(state, TOTAL_FINGERPRINT);
-        POOL_APPEND(pool, state->shard_updates, state->shard_update_count,
-                    ((ShardUpdate){args, placement_spec(place, parameter)->columns > 0}));
+        ShardUpdate update = {.args = args, .has_weight_decay = is_matrix};
+        POOL_APPEND(pool, state->shard_updates, state->shard_update_count, update);
     }
 }
 
-static void weights_settle(void *weights)
+static void store_wait(void *untyped)
 {
-    ((TrainableWeights *)weights)->wait(weights);
+    TrainableWeights *store = untyped;
+    store->wait(store);
 }
 
-bool train_state_open(Pool *pool, const World *world, const Placement *place, Backend *backend, ShardMode mode,
+bool train_state_open(Pool *pool, const World *world, const Placement *placement, Backend *backend, ShardMode mode,
                       TrainState *state, Error *error)
 {
-    TrainStateBytes bytes = train_state_measure(place, backend, mode);
-    Arena block;
-    if (!backend_reserve(pool, backend, bytes.weights + bytes.gradients + bytes.moments + bytes.buffers, &block, error))
+    TrainStateBytes bytes = train_state_measure(placement, backend, mode);
+    Arena memory;
+    if (!backend_reserve(pool, backend, bytes.weights + bytes.gradients + bytes.moments + bytes.buffers, &memory,
+                         error))
         return false;
-    Arenas arenas;
-    arenas.weights = arena_alloc_subarena(&block, bytes.weights);
-    arenas.gradients = arena_alloc_subarena(&block, bytes.gradients);
-    arenas.moments = arena_alloc_subarena(&block, bytes.moments);
-    arenas.buffers = arena_alloc_subarena(&block, bytes.buffers);
+    StateArenas arenas;
+    arenas.weights = arena_alloc_subarena(&memory, bytes.weights);
+    arenas.gradients = arena_alloc_subarena(&memory, bytes.gradients);
+    arenas.moments = arena_alloc_subarena(&memory, bytes.moments);
+    arenas.buffers = arena_alloc_subarena(&memory, bytes.buffers);
 
-    *state = (TrainState){.world = world, .placement = place, .backend = backend};
-    state_lay_out(pool, state, mode, &arenas);
+    *state = (TrainState){.world = world, .placement = placement, .backend = backend};
+    tensors_allocate(pool, state, mode, &arenas);
     state->host_totals = POOL_NEW(pool, int64_t, state->totals.columns);
-    state->local_slices = slices_list(pool, state, placement_holds);
-    state->owned_slices = slices_list(pool, state, placement_owns);
-    state->frozen_slices = slices_list(pool, state, placement_owns_frozen);
-    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++)
+    state->local_slices = state_slices(pool, state, placement_holds);
+    state->owned_slices = state_slices(pool, state, placement_owns);
+    state->frozen_slices = state_slices(pool, state, placement_owns_frozen);
+    for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++)
         if (state->gradients.shards[parameter.index].data)
-            updates_add(pool, state, parameter);
-    pool_defer(pool, weights_settle, state->store);
+            shard_updates_add(pool, state, parameter);
+    /* An all-gather of the weights may still be running when the memory is freed. */
+    pool_defer(pool, store_wait, state->store);
     return true;
 }
 
 TensorRegion slice_patch(const Slice *slice, uint64_t seed)
 {
-    return (TensorRegion){.values = slice->values,
-                          .key = random_key(seed, slice->name),
-                          .first_row = slice->first_row,
-                          .first_column = slice->first_column};
+    return (TensorRegion){
+        .values = slice->values,
+        .key = random_key(seed, slice->name),
+        .first_row = slice->first_row,
+        .first_column = slice->first_column,
+    };
+}
+
+static float slice_init_std(const ParameterSpec *spec, const Slice *slice)
+{
+    const char *name_in_group = strchr(slice->name, '/') + 1;
+    bool is_first_part = strcmp(name_in_group, spec->parts[0].name) == 0;
+    return is_first_part && spec->first_part_init_std > 0.0f ? spec->first_part_init_std : spec->init_std;
 }
 
 void train_state_init_weights(TrainState *state, uint64_t seed)
 {
     Pool pool = {0};
+    uint64_t key = random_key(seed, "initialise");
     for (Parameter parameter = {0}; parameter.index < state->placement->model->parameter_count; parameter.index++) {
         const ParameterSpec *spec = placement_spec(state->placement, parameter);
-        SliceList slices = {0};
-        placement_slices(&pool, state->placement, parameter, WEIGHTS_GROUP, state->master_weights[parameter.index],
-                         &slices);
+        SliceList slices = shard_slices(&pool, state, parameter, WEIGHTS_GROUP, state->master_weights);
         for (int i = 0; i < slices.count; i++) {
-            TensorRegion patch = slice_patch(&slices.items[i], random_key(seed, "initialise"));
-            bool differs = spec->first_part_init_std > 0.0f &&
-                           strcmp(strchr(slices.items[i].name, '/') + 1, spec->parts[0].name) == 0;
-            kernel_init_normal(state->backend, &(InitNormalArgs){patch, spec->init_mean,
-                                                                 differs ? spec->first_part_init_std : spec->init_std});
+            const Slice *slice = &slices.items[i];
+            InitNormalArgs args = {slice_patch(slice, key), spec->init_mean, slice_init_std(spec, slice)};
+            kernel_init_normal(state->backend, &args);
         }
     }
     pool_free(&pool);
@@ -171,9 +220,9 @@ void train_state_init_weights(TrainState *state, uint64_t seed)
 bool train_state_load_pretrained(Pool *pool, Log *log, TrainState *state, const Model *part, ModelSource *source,
                                  Error *error)
 {
-    Placement place = *state->placement;
-    place.model = part;
-    SliceList slices = placement_weight_slices(pool, &place, state->master_weights);
+    Placement placement = *state->placement;
+    placement.model = part;
+    SliceList slices = placement_weight_slices(pool, &placement, state->master_weights);
     state->store->wait(state->store);
     if (!source_load(pool, log, state->world, part, source, state->backend, slices, error))
         return false;
@@ -183,10 +232,12 @@ bool train_state_load_pretrained(Pool *pool, Log *log, TrainState *state, const 
 
 void train_state_publish_weights(TrainState *state)
 {
-    const Tensor *shards = state->store->weights.shards;
-    for (int i = 0; shards != state->master_weights && i < state->placement->model->parameter_count; i++)
-        if (shards[i].data)
-            kernel_copy(state->backend, &(CopyArgs){.to = shards[i], .from = state->master_weights[i]});
+    if (is_mixed_precision(state->placement)) {
+        const Tensor *shards = state->store->weights.shards;
+        for (int i = 0; i < state->placement->model->parameter_count; i++)
+            if (shards[i].data)
+                kernel_copy(state->backend, &(CopyArgs){.to = shards[i], .from = state->master_weights[i]});
+    }
     state->store->publish(state->store);
 }
 
@@ -213,12 +264,13 @@ void train_state_add_fingerprint(TrainState *state, SliceList slices)
 uint64_t train_state_fingerprint(TrainState *state)
 {
     train_state_add_fingerprint(state, state->owned_slices);
-    return world_sum(state->world, (uint64_t)train_state_download_totals(state)[TOTAL_FINGERPRINT]);
+    const int64_t *totals = train_state_download_totals(state);
+    return world_sum(state->world, (uint64_t)totals[TOTAL_FINGERPRINT]);
 }
 
 NumberText fingerprint_text(uint64_t fingerprint)
 {
-    NumberText label;
-    snprintf(label.text, sizeof label.text, "%016" PRIx64, fingerprint);
-    return label;
+    NumberText digits;
+    snprintf(digits.text, sizeof digits.text, "%016" PRIx64, fingerprint);
+    return digits;
 }

@@ -1,4 +1,7 @@
-/* One rank's share of what training keeps from step to step: weights, optimizer moments, and room for gradients. */
+/* One rank's part of what training keeps from step to step: the weights, the optimizer's moments and the gradients.
+ *
+ * Fast numerics are mixed precision: passes read bf16 weights, and AdamW updates fp32 master weights, from which those
+ * are rounded. In exact numerics the weights are fp32 and are their own masters. */
 #pragma once
 
 #include "core/number.h"
@@ -6,31 +9,33 @@
 #include "models/training/step/gradients.h"
 #include "models/weights/sources/source.h"
 
-/* What is divided among the data ranks. */
+/* What is sharded over the data-parallel ranks. It is the recipe's `parallel.shard`. */
 typedef enum {
     SHARD_AUTO,
-    SHARD_ZERO1, /* the moments, as in ZeRO-1 */
-    SHARD_FSDP,  /* weights and gradients too, as in FSDP */
+    SHARD_ZERO1, /* "optimizer", or ZeRO-1: only the moments and the master weights */
+    SHARD_FSDP,  /* "full", or FSDP (ZeRO-3): the weights and the gradients too */
 } ShardMode;
 
 typedef struct {
-    int64_t weights, gradients, moments;
-    int64_t buffers; /* for what passes between data ranks */
+    int64_t weights, gradients;
+    int64_t moments; /* with any master weights */
+    int64_t buffers; /* for the all-gathers and reduce-scatters */
 } TrainStateBytes;
 
-/* The columns of the row of integers in which kernels leave a step's totals. */
+/* Kernels leave a step's results in one row of int64 on the device, the totals. These are its columns. */
 enum {
     TOTAL_LOSS,
     TOTAL_FINGERPRINT,
     TOTAL_CLIP_RESULT,
-    TOTAL_SQUARES = TOTAL_CLIP_RESULT + sizeof(ClipResult) / sizeof(int64_t), /* clipping reads from here on */
+    /* Gradient clipping reads the columns from here on. This one begins the gradients' sum of squares. */
+    TOTAL_SQUARES = TOTAL_CLIP_RESULT + sizeof(ClipResult) / sizeof(int64_t),
     TOTAL_LOSS_OVERFLOW = TOTAL_SQUARES + SUM_SQUARES_LIMBS,
-    TOTAL_OVERFLOWS, /* and one more for each further parameter */
+    TOTAL_OVERFLOWS, /* one column for each parameter: 0, or one more than the index of an element that overflowed */
 };
 
-/* This rank's shard of one logical tensor that learns. */
+/* The AdamW call for this rank's shard of one trainable tensor. */
 typedef struct {
-    AdamwArgs args; /* without the verdict and the factors */
+    AdamwArgs args; /* without `clip` and `factors`, which each step supplies */
     bool has_weight_decay;
 } ShardUpdate;
 
@@ -38,52 +43,61 @@ typedef struct {
     const World *world;
     const Placement *placement;
     Backend *backend;
+
     TrainableWeights *store;
     Gradients gradients;
-    Tensor *master_weights; /* shards in floats, for each parameter: the weights' own, unless those are narrower */
-    Tensor *moments[2];     /* shards too */
-    Tensor totals;
-    Tensor grad_norm_buffer; /* two rows, for summing over ranks what clipping reads */
-    int64_t *host_totals;
-    SliceList local_slices;  /* every shard of masters and moments here */
-    SliceList owned_slices;  /* those that this rank speaks for */
-    SliceList frozen_slices; /* those of the owned that no update passes over */
+    Tensor *master_weights;  /* [parameter]: this rank's fp32 shards; the store's own shards if those are fp32 */
+    Tensor *moments[2];      /* [parameter]: this rank's shards of Adam's first and second moments */
+    int64_t optimizer_steps; /* the steps that did not diverge */
     ShardUpdate *shard_updates;
     int shard_update_count;
-    int64_t optimizer_steps; /* steps that did not diverge */
+
+    Tensor totals;           /* [1, TOTAL_OVERFLOWS + parameters] */
+    Tensor grad_norm_buffer; /* [2, the totals that clipping reads]: their all-reduce, and its receive buffer */
+    int64_t *host_totals;
+
+    /* The master weights and moments, as slices of named tensors. Some exist on several ranks, such as a norm's weight
+     * under tensor parallelism, but each has one owner, which saves it and counts it in the fingerprint. */
+    SliceList local_slices;  /* all on this rank */
+    SliceList owned_slices;  /* those that this rank owns */
+    SliceList frozen_slices; /* the owned ones that the optimizer does not touch */
 } TrainState;
 
-/* What the moments' tensors are filed under, as the weights are under WEIGHTS_GROUP. */
+/* The prefixes of the moments' names in a checkpoint, as WEIGHTS_GROUP is the weights'. */
 extern const char *const moment_groups[2];
 
-TrainStateBytes train_state_measure(const Placement *place, const Backend *backend, ShardMode mode);
+/* Returns the device memory that train_state_open would allocate. */
+TrainStateBytes train_state_measure(const Placement *placement, const Backend *backend, ShardMode mode);
 
-/* The weights are left to be initialised or loaded. Free the pool on every rank at once. */
-MUST_CHECK bool train_state_open(Pool *pool, const World *world, const Placement *place, Backend *backend,
+/* The weights are left to be initialized or loaded. Free the pool on every rank at once. */
+MUST_CHECK bool train_state_open(Pool *pool, const World *world, const Placement *placement, Backend *backend,
                                  ShardMode mode, TrainState *state, Error *error);
 
-/* Each element is a function of the seed, its tensor's name and its global index. */
+/* Each element is a function of the seed, its tensor's name and its global index, and so not of the layout. */
 void train_state_init_weights(TrainState *state, uint64_t seed);
 
-/* Collective. Takes the weights from another model, for `part`: the state's model, perhaps without its last parameters.
- */
+/* Collective. Loads the weights of `part` from `source`. `part` is the state's model, perhaps without its last
+ * parameters. */
 MUST_CHECK bool train_state_load_pretrained(Pool *pool, Log *log, TrainState *state, const Model *part,
                                             ModelSource *source, Error *error);
 
-/* Makes the weights follow the masters, once those have been set. */
+/* Call this after writing to the master weights. It makes later passes see them. */
 void train_state_publish_weights(TrainState *state);
 
+/* Returns the device address of one column of the totals. */
 int64_t *train_state_total(const TrainState *state, int column);
 
-/* Brings the totals to the host, and zeroes them on the device. */
+/* Waits for the device, returns a copy of the totals on the host, and zeroes them on the device. */
 const int64_t *train_state_download_totals(TrainState *state);
 
 /* Adds the fingerprint of some of the owned slices to the totals. */
 void train_state_add_fingerprint(TrainState *state, SliceList slices);
 
-/* Collective: the sum over every element of the weights and moments, which is the same in every layout. */
+/* Collective. Returns the fingerprint of all weights and moments, which is the same in every layout. */
 uint64_t train_state_fingerprint(TrainState *state);
 
+/* Returns a slice as the kernels take it, with a random key made from the seed and the slice's name. */
 TensorRegion slice_patch(const Slice *slice, uint64_t seed);
 
+/* Returns the 16 hexadecimal digits that metrics and manifests hold. */
 NumberText fingerprint_text(uint64_t fingerprint);

@@ -1,121 +1,146 @@
+/* train_step, at the end of this file: forward and backward with gradient accumulation, the gradients' reduction,
+ * gradient clipping, and the AdamW update. All is queued on the device, and the host waits only for the totals. */
 #include "models/training/step/train_step.h"
 
 #include <math.h>
 #include <string.h>
 
+/* A step's results, over all ranks. */
 typedef struct {
-    int64_t loss;
+    int64_t loss; /* in units of GRADIENT_RESOLUTION */
     uint64_t fingerprint;
-    ClipResult verdict; /* the same on every rank */
-    int64_t loss_faulted;
-    /* One more than MAX_FUSED_PARTS * parameter + part. The last is reported: the backward pass reached it first. */
-    int64_t faulted;
-} Totals;
+    ClipResult clip; /* it is the same on every rank already */
+    int64_t loss_overflowed;
+    /* MAX_FUSED_PARTS * parameter + part of the last tensor whose gradient overflowed, or -1. The last is the one to
+     * report, since the backward pass reached it first. */
+    int64_t overflowed_tensor;
+} StepTotals;
 
 static void totals_combine(void *left, const void *right, int64_t bytes)
 {
-    Totals *sum = left;
-    const Totals *other = right;
+    StepTotals *sum = left;
+    const StepTotals *other = right;
     sum->loss += other->loss;
     sum->fingerprint += other->fingerprint;
-    sum->loss_faulted |= other->loss_faulted;
-    sum->faulted = max_i64(sum->faulted, other->faulted);
+    sum->loss_overflowed |= other->loss_overflowed;
+    sum->overflowed_tensor = max_i64(sum->overflowed_tensor, other->overflowed_tensor);
 }
 
-/* The one point at which the host waits for the device. */
-static Totals totals_collect(TrainState *state)
+/* This is the one point of a step at which the host waits for the device. */
+static StepTotals totals_all_reduce(TrainState *state)
 {
-    const Placement *place = state->placement;
-    const int64_t *own = train_state_download_totals(state);
-    /* Every tensor rank has computed the same loss. */
-    Totals totals = {.loss = place->mesh.tensor.index == 0 ? own[TOTAL_LOSS] : 0,
-                     .fingerprint = (uint64_t)own[TOTAL_FINGERPRINT],
-                     .loss_faulted = own[TOTAL_LOSS_OVERFLOW]};
-    memcpy(&totals.verdict, own + TOTAL_CLIP_RESULT, sizeof totals.verdict);
-    for (int i = 0; i < place->model->parameter_count; i++)
-        if (own[TOTAL_OVERFLOWS + i])
-            totals.faulted =
-                1 + MAX_FUSED_PARTS * i +
-                parameter_part_at(&place->model->parameters[i], place->leaves, own[TOTAL_OVERFLOWS + i] - 1);
+    const Placement *placement = state->placement;
+    const int64_t *local = train_state_download_totals(state);
+    StepTotals totals = {
+        /* Every tensor-parallel rank has computed the same loss, so only one of them counts it. */
+        .loss = placement->mesh.tensor.index == 0 ? local[TOTAL_LOSS] : 0,
+        .fingerprint = (uint64_t)local[TOTAL_FINGERPRINT],
+        .loss_overflowed = local[TOTAL_LOSS_OVERFLOW],
+        .overflowed_tensor = -1,
+    };
+    memcpy(&totals.clip, local + TOTAL_CLIP_RESULT, sizeof totals.clip);
+    for (int i = 0; i < placement->model->parameter_count; i++) {
+        if (!local[TOTAL_OVERFLOWS + i])
+            continue;
+        int64_t element = local[TOTAL_OVERFLOWS + i] - 1;
+        int64_t part = parameter_part_at(&placement->model->parameters[i], placement->leaves, element);
+        totals.overflowed_tensor = (int64_t)MAX_FUSED_PARTS * i + part;
+    }
     world_all_reduce(state->world, &totals, sizeof totals, totals_combine);
     return totals;
 }
 
-static float loss_scale(int64_t targets)
+static double totals_loss(const StepTotals *totals, int64_t trained_tokens)
 {
-    return targets ? (float)(1.0 / (double)targets) : 0.0f;
+    if (totals->loss_overflowed || !trained_tokens)
+        return NAN;
+    return (double)totals->loss * GRADIENT_RESOLUTION;
 }
 
-static double totals_loss(const Totals *totals, int64_t targets)
+static const char *totals_diverged_tensor(const StepTotals *totals, const Model *model)
 {
-    return totals->loss_faulted || !targets ? NAN : (double)totals->loss * GRADIENT_RESOLUTION;
+    if (totals->overflowed_tensor < 0)
+        return totals->loss_overflowed ? "loss" : NULL;
+    const ParameterSpec *spec = &model->parameters[totals->overflowed_tensor / MAX_FUSED_PARTS];
+    return spec->parts[totals->overflowed_tensor % MAX_FUSED_PARTS].name;
 }
 
-static const char *totals_diverged(const Totals *totals, const Model *model)
+/* Each token's loss is scaled by the count over the global batch, so micro-batches and ranks simply add up. */
+static float mean_loss_scale(int64_t trained_tokens)
 {
-    if (totals->faulted)
-        return model->parameters[(totals->faulted - 1) / MAX_FUSED_PARTS]
-            .parts[(totals->faulted - 1) % MAX_FUSED_PARTS]
-            .name;
-    return totals->loss_faulted ? "loss" : NULL;
+    return trained_tokens ? (float)(1.0 / (double)trained_tokens) : 0.0f;
 }
 
-static const ClipResult *gradient_judge(TrainState *state, double limit)
+/* Gradient clipping by the global norm. It leaves its result in device memory, from where AdamW's kernel reads both
+ * the factor to apply and whether the step has diverged. */
+static const ClipResult *clip_grad_norm(TrainState *state, double max_norm)
 {
-    const Placement *place = state->placement;
-    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
+    const Placement *placement = state->placement;
+    for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++) {
         Tensor gradient = state->gradients.shards[parameter.index];
-        if (gradient.data && placement_owns(place, parameter))
-            kernel_sum_squares(
-                state->backend,
-                &(SumSquaresArgs){.limbs = train_state_total(state, TOTAL_SQUARES),
-                                  .gradient = gradient,
-                                  .overflow = state->gradients.accumulators[parameter.index].overflow,
-                                  .first_offset = placement_shard(place, parameter).first * gradient.columns});
+        if (!gradient.data || !placement_owns(placement, parameter))
+            continue;
+        SumSquaresArgs args = {
+            .limbs = train_state_total(state, TOTAL_SQUARES),
+            .gradient = gradient,
+            .overflow = state->gradients.accumulators[parameter.index].overflow,
+            .first_offset = placement_shard(placement, parameter).first * gradient.columns,
+        };
+        kernel_sum_squares(state->backend, &args);
     }
-    Tensor pooled = tensor_slice_rows(state->grad_norm_buffer, (Range){0, 1});
-    Tensor own = tensor_slice_columns(state->totals, (Range){TOTAL_SQUARES, pooled.columns});
-    ClipResult *verdict = (ClipResult *)train_state_total(state, TOTAL_CLIP_RESULT);
-    kernel_copy(state->backend, &(CopyArgs){.to = pooled, .from = own});
-    mesh_all_reduce(&place->mesh, state->backend, pooled, tensor_slice_rows(state->grad_norm_buffer, (Range){1, 1}));
-    kernel_clip_gradient_norm(state->backend, &(ClipGradientNormArgs){verdict, pooled, limit});
-    return verdict;
+
+    /* The sum of squares and the overflow flags behind it are all-reduced together. */
+    Tensor global = tensor_slice_rows(state->grad_norm_buffer, (Range){0, 1});
+    Tensor receive_buffer = tensor_slice_rows(state->grad_norm_buffer, (Range){1, 1});
+    Tensor local = tensor_slice_columns(state->totals, (Range){TOTAL_SQUARES, global.columns});
+    kernel_copy(state->backend, &(CopyArgs){.to = global, .from = local});
+    mesh_all_reduce(&placement->mesh, state->backend, global, receive_buffer);
+
+    ClipResult *result = (ClipResult *)train_state_total(state, TOTAL_CLIP_RESULT);
+    kernel_clip_gradient_norm(state->backend, &(ClipGradientNormArgs){result, global, max_norm});
+    return result;
 }
 
-static void weights_update(TrainState *state, const OptimizerConfig *optimizer, double rate, const ClipResult *verdict)
+/* Updates this rank's shards with AdamW, which also adds them to the fingerprint, and starts to share them out. */
+static void optimizer_step(TrainState *state, const OptimizerConfig *optimizer, double lr, const ClipResult *clip)
 {
     state->store->wait(state->store);
     for (int i = 0; i < state->shard_update_count; i++) {
-        AdamwArgs args = state->shard_updates[i].args;
-        args.clip = verdict;
-        args.factors =
-            adamw_factors(optimizer, rate, state->optimizer_steps + 1, state->shard_updates[i].has_weight_decay);
+        const ShardUpdate *update = &state->shard_updates[i];
+        AdamwArgs args = update->args;
+        args.clip = clip;
+        args.factors = adamw_factors(optimizer, lr, state->optimizer_steps + 1, update->has_weight_decay);
         kernel_adamw(state->backend, &args);
     }
     state->store->publish(state->store);
+    train_state_add_fingerprint(state, state->frozen_slices);
 }
 
 StepResult train_step(TrainState *state, Executor *executor, const Batch *batch, const OptimizerConfig *optimizer,
-                      double rate)
+                      double lr)
 {
-    int64_t targets = batch_count_trained_tokens(batch);
-    executor_forward_backward(executor, batch, loss_scale(targets));
-    gradients_finish(&state->gradients);
-    weights_update(state, optimizer, rate, gradient_judge(state, optimizer->clip_norm));
-    train_state_add_fingerprint(state, state->frozen_slices);
+    int64_t trained_tokens = batch_count_trained_tokens(batch);
 
-    Totals totals = totals_collect(state);
-    state->optimizer_steps += !totals.verdict.diverged;
-    return (StepResult){.loss = totals_loss(&totals, targets),
-                        .grad_norm = totals.verdict.diverged ? NAN : totals.verdict.norm,
-                        .diverged_tensor = totals_diverged(&totals, state->placement->model),
-                        .fingerprint = totals.fingerprint};
+    executor_forward_backward(executor, batch, mean_loss_scale(trained_tokens));
+    gradients_finish(&state->gradients);
+    const ClipResult *clip = clip_grad_norm(state, optimizer->clip_norm);
+    optimizer_step(state, optimizer, lr, clip);
+
+    StepTotals totals = totals_all_reduce(state);
+    if (!totals.clip.diverged)
+        state->optimizer_steps++;
+    return (StepResult){
+        .loss = totals_loss(&totals, trained_tokens),
+        .grad_norm = totals.clip.diverged ? NAN : totals.clip.norm,
+        .diverged_tensor = totals_diverged_tensor(&totals, state->placement->model),
+        .fingerprint = totals.fingerprint,
+    };
 }
 
 double eval_step(TrainState *state, Executor *executor, const Batch *batch)
 {
-    int64_t targets = batch_count_trained_tokens(batch);
-    executor_forward_only(executor, batch, loss_scale(targets));
-    Totals totals = totals_collect(state);
-    return totals_loss(&totals, targets);
+    int64_t trained_tokens = batch_count_trained_tokens(batch);
+    executor_forward_only(executor, batch, mean_loss_scale(trained_tokens));
+    StepTotals totals = totals_all_reduce(state);
+    return totals_loss(&totals, trained_tokens);
 }

@@ -1,3 +1,4 @@
+/* Describes this build and this machine as JSON. */
 #include "models/weights/checkpoint/provenance.h"
 
 #include <sys/utsname.h>

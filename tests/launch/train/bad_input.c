@@ -1,7 +1,7 @@
 /* Bad input gives one message and status 2, and changes nothing. */
 #include "tests/launch/support/shell.h"
 
-SHELL_SUITE(refusals);
+SHELL_SUITE(train_bad_input);
 
 static void expect_refusal(const char *launcher, const char *options, const char *message)
 {
@@ -13,9 +13,11 @@ static void expect_refusal(const char *launcher, const char *options, const char
     cr_expect(launcher[0] || strchr(run.err, '\n') == strrchr(run.err, '\n'), "more than one line: %s", run.err);
 }
 
-Test(refusals, a_bad_recipe_names_its_line_and_key)
+Test(train_bad_input, a_bad_recipe_names_its_line_and_key)
 {
-    static const char *const edits[][2] = {
+    static const struct {
+        const char *sed_script, *message;
+    } edits[] = {
         {"s/warmup_steps/warmup_step/",
          "bad.yaml:20: unknown key 'warmup_step' in curriculum[0].learning_rate; did you mean 'warmup_steps'?"},
         {"s/peak: 2e-2/peak: 2e-2x/", "bad.yaml:20: curriculum[0].learning_rate.peak must be a number"},
@@ -33,14 +35,16 @@ Test(refusals, a_bad_recipe_names_its_line_and_key)
         {"d", "bad.yaml is empty"},
     };
     for (int i = 0; i < COUNT_OF(edits); i++) {
-        shell_ok("sed '%s' recipe.yaml >bad.yaml", edits[i][0]);
-        expect_refusal("", "bad.yaml", edits[i][1]);
+        shell_ok("sed '%s' recipe.yaml >bad.yaml", edits[i].sed_script);
+        expect_refusal("", "bad.yaml", edits[i].message);
     }
 }
 
-Test(refusals, bad_options_name_the_remedy)
+Test(train_bad_input, bad_options_name_the_remedy)
 {
-    static const char *const options[][2] = {
+    static const struct {
+        const char *arguments, *message;
+    } options[] = {
         {"--set output=", "write --set output=null"},
         {"--set curriculum.0.steps=1e18", "must be at most 1000000000000"},
         {"--dry-run --fork nowhere", "nowhere does not exist"},
@@ -61,7 +65,8 @@ Test(refusals, bad_options_name_the_remedy)
         {"--ranks 2", "--ranks goes with --dry-run"},
     };
     for (int i = 0; i < COUNT_OF(options); i++)
-        expect_refusal("", pool_format(test_pool(), "recipe.yaml --device cpu %s", options[i][0]), options[i][1]);
+        expect_refusal("", pool_format(test_pool(), "recipe.yaml --device cpu %s", options[i].arguments),
+                       options[i].message);
     expect_refusal("", "", "RECIPE is missing");
     expect_refusal("", "gone.yaml", "cannot read gone.yaml");
 }
@@ -75,7 +80,7 @@ static void expect_refusal_on_all_ranks(const char *options, const char *message
     cr_expect_not(path_exists("run"));
 }
 
-Test(refusals, every_rank_exits_2_and_one_speaks)
+Test(train_bad_input, every_rank_exits_2_and_only_one_prints_the_error)
 {
     expect_refusal("mpirun -n 2", "recipe.yaml --set seed=x", "seed must be a whole number");
     expect_refusal_on_all_ranks("recipe.yaml --set parallel.tensor=2",
@@ -84,7 +89,7 @@ Test(refusals, every_rank_exits_2_and_one_speaks)
     expect_refusal_on_all_ranks("recipe.yaml --set curriculum.0.sequence_length=9999", "add text or shorten");
 }
 
-Test(refusals, trouble_on_one_rank_stops_them_all)
+Test(train_bad_input, trouble_on_one_rank_stops_them_all)
 {
     shell_ok("cp recipe.yaml 0.yaml && cp recipe.yaml 1.yaml");
     expect_refusal_on_all_ranks("$OMPI_COMM_WORLD_RANK.yaml", "on rank 2: ");
@@ -94,7 +99,7 @@ Test(refusals, trouble_on_one_rank_stops_them_all)
     expect_refusal_on_all_ranks("recipe.yaml --set eval.every=$OMPI_COMM_WORLD_RANK", "differs from");
 }
 
-Test(refusals, every_program_explains_itself)
+Test(train_bad_input, every_program_explains_itself)
 {
     static const char *const programs[] = {"minx-train", "minx-generate", "minx-data"};
     for (int i = 0; i < COUNT_OF(programs); i++) {

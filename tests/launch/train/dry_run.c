@@ -1,7 +1,7 @@
 /* --dry-run and the memory plan. */
 #include "tests/launch/support/shell.h"
 
-SHELL_SUITE(plan);
+SHELL_SUITE(dry_run);
 
 #define WIDE "--set model.config.hidden_size=384 --set model.config.intermediate_size=1152 "
 
@@ -16,25 +16,29 @@ static double state_bytes(json_t *plan)
            NUMBER_AT(plan, "memory.0.optimizer");
 }
 
-Test(plan, a_dry_run_resolves_the_layout_and_writes_nothing)
+Test(dry_run, a_dry_run_resolves_the_layout_and_writes_nothing)
 {
     json_t *plan = plan_of("--ranks 12 --set parallel.tensor=2 --set parallel.pipeline=3");
-    cr_expect_eq(INTEGER_AT(plan, "parameters"), 257 * 12 + 3 * (2 * 12 * 12 + 2 * 6 * 12 + 3 * 20 * 12 + 2 * 12) + 12);
+    enum { VOCAB = 257, HIDDEN = 12, KV_WIDTH = 6, INTERMEDIATE = 20, LAYERS = 3 };
+    int attention = 2 * HIDDEN * HIDDEN + 2 * KV_WIDTH * HIDDEN;
+    int layer = attention + 3 * INTERMEDIATE * HIDDEN + 2 * HIDDEN;
+    cr_expect_eq(INTEGER_AT(plan, "parameters"), VOCAB * HIDDEN + LAYERS * layer + HIDDEN);
     cr_expect(INTEGER_AT(plan, "parallel.data") == 2 && json_is_true(json_at(plan, "fits")));
     EXPECT_CONTAINS(shell_ok("minx-train recipe.yaml --dry-run").out, "tokens/s");
     cr_expect_str_eq(folder_listing("."), "recipe.yaml text.txt");
 }
 
-Test(plan, full_sharding_divides_the_state_by_the_ranks)
+Test(dry_run, fsdp_divides_the_state_by_the_ranks)
 {
+    enum { WEIGHT_BYTES = 4, GRADIENT_BYTES = 8, MOMENT_BYTES = 8 };
     for (int ranks = 1; ranks <= 8; ranks++) {
         json_t *plan = plan_of(pool_format(test_pool(), WIDE "--ranks %d --set parallel.shard=full", ranks));
-        cr_expect_float_eq(state_bytes(plan) * ranks / NUMBER_AT(plan, "parameters"), 4 + 8 + 8, 0.2, "%d ranks",
-                           ranks);
+        double per_parameter = state_bytes(plan) * ranks / NUMBER_AT(plan, "parameters");
+        cr_expect_float_eq(per_parameter, WEIGHT_BYTES + GRADIENT_BYTES + MOMENT_BYTES, 0.2, "%d ranks", ranks);
     }
 }
 
-Test(plan, auto_saves_memory_only_when_it_must)
+Test(dry_run, auto_saves_memory_only_when_it_must)
 {
     const char *options = WIDE "--ranks 4 --set model.config.num_hidden_layers=24";
     json_t *roomy = plan_of(pool_format(test_pool(), "%s --memory 64GiB", options));
@@ -50,7 +54,7 @@ Test(plan, auto_saves_memory_only_when_it_must)
 }
 
 /* Here all logits would be 2^33 floats, and one head's scores 2^32. */
-Test(plan, memory_holds_neither_all_logits_nor_all_scores)
+Test(dry_run, memory_holds_neither_all_logits_nor_all_scores)
 {
     shell_ok("yes some text | head -c 100000 >text.txt");
     json_t *plan = plan_of(
@@ -58,7 +62,7 @@ Test(plan, memory_holds_neither_all_logits_nor_all_scores)
     cr_expect_lt(INTEGER_AT(plan, "memory.0.activations"), GIB / 2);
 }
 
-Test(plan, the_measured_peak_is_within_a_tenth_of_the_plan)
+Test(dry_run, the_measured_peak_is_within_a_tenth_of_the_plan)
 {
 #ifdef MINX_SANITIZED
     cr_skip_test("the sanitizers take memory of their own");
@@ -84,7 +88,7 @@ static const char *hash_of(const char *options)
     return TEXT_AT(plan_of(options), "curriculum_hash");
 }
 
-Test(plan, the_curriculum_hash_follows_content_and_nothing_else)
+Test(dry_run, the_curriculum_hash_follows_content_and_nothing_else)
 {
     static const char *const same[] = {
         "--set output=other --ranks 2 --set parallel.tensor=2",
@@ -109,7 +113,7 @@ Test(plan, the_curriculum_hash_follows_content_and_nothing_else)
         cr_expect_str_neq(hash_of(different[i]), hash, "%s", different[i]);
 }
 
-Test(plan, threads_without_work_need_no_attention_workspace)
+Test(dry_run, threads_without_work_need_no_attention_workspace)
 {
     const char *options = "--memory 1TiB --set curriculum.1.sequence_length=500 --set parallel.micro_batch=1";
     json_t *few = plan_of(pool_format(test_pool(), "%s --threads 6", options));

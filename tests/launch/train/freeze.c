@@ -1,8 +1,8 @@
-/* `model.freeze`. tests/launch/models/vision.c compares a frozen run's losses with PyTorch's. */
+/* Frozen parameters (`model.freeze`). tests/launch/models/vision.c compares a frozen run's losses with PyTorch's. */
 #include "models/weights/formats/tensor_file.h"
 #include "tests/launch/support/vision_models.h"
 
-VISION_SUITE(freezing);
+VISION_SUITE(freeze);
 
 static float *values_of(const StoredTensor *tensor)
 {
@@ -12,7 +12,7 @@ static float *values_of(const StoredTensor *tensor)
     return values;
 }
 
-/* Just the tensors whose names hold one of `kept` are in the run as they were in the model. */
+/* Expects that training has changed every tensor except those whose names contain one of `kept`. */
 static void expect_kept(const char *model, const char *const *kept)
 {
     TensorFile before, after;
@@ -33,7 +33,7 @@ static void expect_kept(const char *model, const char *const *kept)
 
 #define TUNE "minx-train '" MODELS "/recipe.yaml' --stop-after 2 "
 
-Test(freezing, frozen_and_unused_tensors_reach_the_export_unchanged)
+Test(freeze, frozen_and_unused_tensors_reach_the_export_unchanged)
 {
     shell_ok(CAPTIONS "--stop-after 2");
     expect_kept("llava", (const char *[]){"encoder.layers.2.", "post_layernorm", NULL});
@@ -45,32 +45,39 @@ Test(freezing, frozen_and_unused_tensors_reach_the_export_unchanged)
     expect_kept("'" MODELS "/gpt2'", (const char *[]){"wpe", "wte", "h.0.", "h.1.", NULL});
 }
 
-Test(freezing, frozen_experts_still_add_their_balancing_loss)
+Test(freeze, a_frozen_moe_layer_still_adds_its_load_balancing_loss)
 {
     shell_ok(TUNE "--set model.from='%s/mixtral-balanced' --set 'model.freeze=[model.layers, lm_head]'", MODELS);
     cr_expect_float_eq(NUMBER_AT(run_metrics("run"), "0.loss"),
                        NUMBER_AT(json_read_or_fail(MODELS "/mixtral-balanced/losses.json"), "0"), 1e-4);
 }
 
-Test(freezing, a_frozen_tower_keeps_no_activations_gradients_or_moments)
+static json_t *planned_memory(int tower_layers, const char *options)
 {
-    const char *plan =
-        CAPTIONS "--dry-run --set parallel.recompute=none --set model.from=null --set model.config=llava "
-                 "--set tokenizer=llava --set model.config.vision_config.num_hidden_layers=%d %s";
-    json_t *memory[3];
-    for (int i = 0; i < 3; i++)
-        memory[i] =
-            json_at(json_parse_or_fail(shell_ok(plan, i ? 30 : 3, i < 2 ? "--set model.freeze=vision_tower" : "").out),
-                    "memory.0");
-    for (const char *const *key = (const char *[]){"gradients", "optimizer", NULL}; *key; key++) {
-        cr_expect_eq(INTEGER_AT(memory[0], *key), INTEGER_AT(memory[1], *key), "%s", *key);
-        cr_expect_gt(INTEGER_AT(memory[2], *key), INTEGER_AT(memory[1], *key), "%s", *key);
-    }
-    json_int_t shallow = INTEGER_AT(memory[0], "activations");
-    cr_expect_lt(4 * (INTEGER_AT(memory[1], "activations") - shallow), INTEGER_AT(memory[2], "activations") - shallow);
+    ShellRun run = shell_ok(CAPTIONS "--dry-run --set parallel.recompute=none --set model.from=null "
+                                     "--set model.config=llava --set tokenizer=llava "
+                                     "--set model.config.vision_config.num_hidden_layers=%d %s",
+                            tower_layers, options);
+    return json_at(json_parse_or_fail(run.out), "memory.0");
 }
 
-Test(freezing, a_resume_and_a_fork_must_freeze_the_same_tensors)
+Test(freeze, a_frozen_tower_keeps_no_activations_gradients_or_moments)
+{
+    json_t *shallow_frozen = planned_memory(3, "--set model.freeze=vision_tower");
+    json_t *deep_frozen = planned_memory(30, "--set model.freeze=vision_tower");
+    json_t *deep_trained = planned_memory(30, "");
+    static const char *const keys[] = {"gradients", "optimizer"};
+    for (int i = 0; i < COUNT_OF(keys); i++) {
+        cr_expect_eq(INTEGER_AT(shallow_frozen, keys[i]), INTEGER_AT(deep_frozen, keys[i]), "%s", keys[i]);
+        cr_expect_gt(INTEGER_AT(deep_trained, keys[i]), INTEGER_AT(deep_frozen, keys[i]), "%s", keys[i]);
+    }
+    json_int_t baseline = INTEGER_AT(shallow_frozen, "activations");
+    json_int_t frozen_growth = INTEGER_AT(deep_frozen, "activations") - baseline;
+    json_int_t trained_growth = INTEGER_AT(deep_trained, "activations") - baseline;
+    cr_expect_lt(4 * frozen_growth, trained_growth);
+}
+
+Test(freeze, a_resume_and_a_fork_must_freeze_the_same_tensors)
 {
     const char *hash = TEXT_AT(json_parse_or_fail(shell_ok(FROZEN "--stop-after 1").out), "curriculum_hash");
     expect_exit(shell_run(FROZEN "--set model.freeze=null"), 2, "model.freeze froze other tensors in the 1 steps");
@@ -82,14 +89,16 @@ Test(freezing, a_resume_and_a_fork_must_freeze_the_same_tensors)
                       "curriculum_hash"));
 }
 
-Test(freezing, patterns_that_cannot_be_meant_are_refused)
+Test(freeze, patterns_that_cannot_be_meant_are_refused)
 {
-    static const char *const refusals[][2] = {
+    static const struct {
+        const char *patterns, *message;
+    } refusals[] = {
         {"[vision_tower, vision]", "is 'vision', which matches no tensor; they have names such as vision_tower."},
         {"*.q_proj", "q_proj.weight but not vision_tower.vision_model.encoder.layers.0.self_attn.v_proj.weight"},
         {"*", "leaves no tensor to train"},
         {"{a: b}", "must be a pattern"},
     };
     for (int i = 0; i < COUNT_OF(refusals); i++)
-        expect_exit(shell_run(CAPTIONS "--set 'model.freeze=%s'", refusals[i][0]), 2, refusals[i][1]);
+        expect_exit(shell_run(CAPTIONS "--set 'model.freeze=%s'", refusals[i].patterns), 2, refusals[i].message);
 }

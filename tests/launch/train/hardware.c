@@ -1,4 +1,4 @@
-/* Hardware profiles, and the layouts that `auto` picks on them. */
+/* Hardware profiles, and the layouts that the planner's cost model picks on them. */
 #include "core/math/rng.h"
 #include "tests/launch/support/shell.h"
 
@@ -25,8 +25,10 @@ Test(hardware, llama_70b_fits_512_h100s_with_reasons_and_without_data)
     cr_expect(json_is_true(json_at(plan, "fits")) && INTEGER_AT(plan, "peak_bytes") <= 78 * GIB);
     cr_expect(strcmp(TEXT_AT(plan, "numerics"), "fast") == 0 && json_is_null(json_at(plan, "curriculum_hash")));
     cr_expect_eq(json_array_size(json_at(plan, "stages.0.reasons")), 9);
-    /* Six operations for each parameter and token, at the profile's half of 989e12 a second, is a bound. */
-    double bound = 512 * 0.5 * 989e12 / (6 * 69.5e9);
+    /* A token costs 6 FLOPs for each weight of a matmul. The profile's matmuls reach half of the peak, so the MFU is at
+     * most that. */
+    const double gpus = 512, peak_flops = 989e12, max_mfu = 0.5, matmul_weights = 69.5e9;
+    double bound = gpus * max_mfu * peak_flops / (6 * matmul_weights);
     cr_expect(NUMBER_AT(plan, "projected_tokens_per_second") < bound &&
               NUMBER_AT(plan, "projected_tokens_per_second") > bound / 2);
 }
@@ -34,15 +36,17 @@ Test(hardware, llama_70b_fits_512_h100s_with_reasons_and_without_data)
 /* Of the models that recipes name, a dry run needs only a config in the cache. */
 Test(hardware, every_shipped_recipe_passes_a_dry_run)
 {
-    static const char *const models[][2] = {{"HuggingFaceTB--SmolLM2-135M-Instruct", "llama"},
-                                            {"google--flan-t5-small", "t5"},
-                                            {"google--vit-base-patch16-224", "vit"},
-                                            {"llava-hf--llava-1.5-7b-hf", "llava"}};
+    static const struct {
+        const char *repository, *fixture;
+    } models[] = {{"HuggingFaceTB--SmolLM2-135M-Instruct", "llama"},
+                  {"google--flan-t5-small", "t5"},
+                  {"google--vit-base-patch16-224", "vit"},
+                  {"llava-hf--llava-1.5-7b-hf", "llava"}};
     for (int i = 0; i < COUNT_OF(models); i++)
         shell_ok("model=hub/models--%s commit=$(printf %%040d 1) && "
                  "mkdir -p $model/refs $model/snapshots/$commit && printf $commit >$model/refs/main && "
                  "cp \"$FIXTURES/models/%s/config.json\" $model/snapshots/$commit",
-                 models[i][0], models[i][1]);
+                 models[i].repository, models[i].fixture);
     StringList names;
     ASSERT_OK(folder_list(test_pool(), SOURCE_FOLDER "/recipes", &names, test_error()));
     cr_assert_geq(names.count, 10);
@@ -66,16 +70,18 @@ Test(hardware, without_ranks_a_dry_run_finds_enough_nodes)
 
 Test(hardware, auto_follows_the_shape_of_the_work)
 {
-    static const char *const cases[][2] = {
+    static const struct {
+        const char *options, *chosen_axis;
+    } cases[] = {
         {"--set curriculum.0.batch_size=64 --set curriculum.0.sequence_length=512", "parallel.data"},
         {"--set curriculum.0.batch_size=1 --set curriculum.0.sequence_length=32", "parallel.tensor"},
         {"--set curriculum.0.batch_size=1 --set curriculum.0.sequence_length=65536", "parallel.context"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
-        cr_expect_eq(
-            INTEGER_AT(plan_of(pool_format(test_pool(), "recipe.yaml --hardware cpu " ALL_AUTO WIDE "%s", cases[i][0])),
-                       cases[i][1]),
-            2, "%s", cases[i][1]);
+        cr_expect_eq(INTEGER_AT(plan_of(pool_format(test_pool(), "recipe.yaml --hardware cpu " ALL_AUTO WIDE "%s",
+                                                    cases[i].options)),
+                                cases[i].chosen_axis),
+                     2, "%s", cases[i].chosen_axis);
 }
 
 Test(hardware, a_slow_network_in_a_users_profile_calls_for_a_pipeline)
@@ -117,12 +123,14 @@ Test(hardware, a_bad_profile_is_refused_by_name)
 {
     shell_ok("sed s/memory_bandwidth/memory_bandwith/ \"$PROJECT/recipes/hardware/h100.yaml\" >typo.yaml && "
              "sed 's/ fast: 989e12,//' \"$PROJECT/recipes/hardware/h100.yaml\" >short.yaml");
-    static const char *const options[][2] = {
+    static const struct {
+        const char *arguments, *message;
+    } options[] = {
         {"--hardware h10", "there is no hardware profile 'h10'; use cpu, a100, h100 or h200"},
         {"--hardware typo.yaml", "typo.yaml:8: unknown key 'memory_bandwith'"},
         {"--hardware short.yaml", "needs the key 'fast'"},
         {"--hardware cpu --set numerics=fast", "fast needs a GPU"},
     };
     for (int i = 0; i < COUNT_OF(options); i++)
-        expect_exit(shell_run("minx-train recipe.yaml --dry-run %s", options[i][0]), 2, options[i][1]);
+        expect_exit(shell_run("minx-train recipe.yaml --dry-run %s", options[i].arguments), 2, options[i].message);
 }

@@ -1,9 +1,9 @@
-/* A job has its folder to itself, and what it keeps there stays whole. */
+/* The lock on a run's output folder: a job has the folder to itself, and what it keeps there stays whole. */
 #include <signal.h>
 
 #include "tests/launch/support/shell.h"
 
-SHELL_SUITE(exclusion);
+SHELL_SUITE(output_lock);
 
 #define ENDLESS \
     "minx-train recipe.yaml --threads 1 --set curriculum.1.steps=1e9 --set 'checkpoint={every: 2, keep: 1}' "
@@ -33,13 +33,13 @@ static void job_stop(ShellRun *run, const char *message)
 static void expect_unbroken(const char *folder)
 {
     json_t *metrics = run_metrics(folder);
-    shell_ok("rm -rf calm && " ENDLESS "--set output=calm --set checkpoint.every=0 --stop-after %zu",
+    shell_ok("rm -rf unbroken && " ENDLESS "--set output=unbroken --set checkpoint.every=0 --stop-after %zu",
              json_array_size(metrics));
-    cr_expect(json_equal(metrics, run_metrics("calm")));
+    cr_expect(json_equal(metrics, run_metrics("unbroken")));
     shell_ok("minx-audit verify %s", folder);
 }
 
-Test(exclusion, a_job_follows_its_folder_and_leaves_the_next_one_of_that_name_alone)
+Test(output_lock, a_job_follows_its_folder_and_leaves_the_next_one_of_that_name_alone)
 {
     ShellRun first = job_start("mpirun -n 2 ");
     shell_ok("mv run old && minx-train recipe.yaml --set 'checkpoint={every: 1, keep: 9}' && cp -r run before");
@@ -49,7 +49,7 @@ Test(exclusion, a_job_follows_its_folder_and_leaves_the_next_one_of_that_name_al
     expect_unbroken("old");
 }
 
-Test(exclusion, a_job_whose_folder_is_removed_ends_and_leaves_the_next_one_alone)
+Test(output_lock, a_job_whose_folder_is_removed_ends_and_leaves_the_next_one_alone)
 {
     ShellRun first = job_start("");
     kill(first.process, SIGSTOP);
@@ -61,7 +61,7 @@ Test(exclusion, a_job_whose_folder_is_removed_ends_and_leaves_the_next_one_alone
     shell_ok("diff -r run before");
 }
 
-Test(exclusion, a_second_job_is_refused_where_there_is_no_flock)
+Test(output_lock, a_second_job_is_refused_where_there_is_no_flock)
 {
     ShellRun first = job_start(WITHOUT_FLOCK);
     expect_exit(shell_run(WITHOUT_FLOCK ENDLESS), 2, "another job is using run (on ");
@@ -69,7 +69,7 @@ Test(exclusion, a_second_job_is_refused_where_there_is_no_flock)
     expect_unbroken("run");
 }
 
-Test(exclusion, a_job_on_another_host_keeps_the_folder_until_its_lease_expires)
+Test(output_lock, a_job_on_another_host_keeps_the_folder_until_its_lease_expires)
 {
     shell_ok(ENDLESS "--stop-after 2 && printf 'its-kernel\\nnode7\\n1\\n' >run/.minx-lease");
     ShellRun heartbeat = shell_start("while touch -c run/.minx-lease; do sleep 0.1; done");
@@ -81,7 +81,7 @@ Test(exclusion, a_job_on_another_host_keeps_the_folder_until_its_lease_expires)
     cr_expect(path_is_absent("run/.minx-lease"));
 }
 
-Test(exclusion, a_suspended_job_that_was_taken_for_dead_stops_and_changes_nothing)
+Test(output_lock, a_suspended_job_that_was_taken_for_dead_stops_and_changes_nothing)
 {
     ShellRun first = job_start(WITHOUT_FLOCK);
     kill(first.process, SIGSTOP);
@@ -96,7 +96,7 @@ Test(exclusion, a_suspended_job_that_was_taken_for_dead_stops_and_changes_nothin
     expect_unbroken("run");
 }
 
-Test(exclusion, a_suspended_job_stops_even_if_the_one_that_took_over_has_ended)
+Test(output_lock, a_suspended_job_stops_even_if_the_one_that_took_over_has_ended)
 {
     ShellRun first = shell_start("exec " WITHOUT_FLOCK ENDLESS "--set checkpoint.every=0");
     steps_wait("run", 2);
@@ -111,14 +111,14 @@ Test(exclusion, a_suspended_job_stops_even_if_the_one_that_took_over_has_ended)
 }
 
 /* The shell stands for a job that was suspended just before it wrote a line. */
-Test(exclusion, a_job_that_was_taken_for_dead_cannot_reach_the_metrics_through_its_descriptor)
+Test(output_lock, a_job_that_was_taken_for_dead_cannot_reach_the_metrics_through_its_descriptor)
 {
     shell_ok(ENDLESS "--stop-after 2 && echo other-kernel >run/.minx-lease && touch -d '1 hour ago' run/.minx-lease");
     shell_ok("exec 3>>run/metrics.jsonl && " ENDLESS "--stop-after 4 && echo late >&3");
     expect_unbroken("run");
 }
 
-Test(exclusion, of_the_copies_that_srun_starts_without_pmi_one_trains_and_the_rest_say_why_not)
+Test(output_lock, of_the_copies_that_srun_starts_without_pmi_one_trains_and_the_rest_say_why_not)
 {
     ShellRun copies =
         shell_start("for i in 1 2 3 4; do (SLURM_STEP_NUM_TASKS=4 " WITHOUT_FLOCK "sh -c 'echo $$ >pid-'$i'; "
@@ -131,7 +131,7 @@ Test(exclusion, of_the_copies_that_srun_starts_without_pmi_one_trains_and_the_re
     expect_unbroken("run");
 }
 
-Test(exclusion, the_metrics_stay_whole_whatever_is_done_to_them_during_the_run)
+Test(output_lock, the_metrics_stay_whole_whatever_is_done_to_them_during_the_run)
 {
     static const char *const edits[] = {
         "sed -i s/nothing/new/ run/metrics.jsonl", "rm run/metrics.jsonl",
@@ -148,7 +148,7 @@ Test(exclusion, the_metrics_stay_whole_whatever_is_done_to_them_during_the_run)
     expect_unbroken("run");
 }
 
-Test(exclusion, resuming_a_copy_made_of_hard_links_leaves_the_original_alone)
+Test(output_lock, resuming_a_copy_made_of_hard_links_leaves_the_original_alone)
 {
     shell_ok(ENDLESS "--stop-after 2 && cp -al run copy && " ENDLESS "--stop-after 6 && cp -r run before");
     shell_ok("cp -al run other && " ENDLESS "--set output=copy --stop-after 3 && " //
@@ -158,7 +158,7 @@ Test(exclusion, resuming_a_copy_made_of_hard_links_leaves_the_original_alone)
     expect_unbroken("other");
 }
 
-Test(exclusion, closed_standard_streams_put_no_text_into_the_runs_files)
+Test(output_lock, closed_standard_streams_put_no_text_into_the_runs_files)
 {
     shell_ok(ENDLESS "--stop-after 5 <&- >&- 2>&-");
     expect_unbroken("run");

@@ -6,8 +6,8 @@
 SHELL_SUITE(retention);
 
 /* One stage, in which every step has a lower validation loss than the one before. */
-#define STAGE(steps, rate) \
-    "--set 'curriculum=[{sequence_length: 16, batch_size: 7, steps: " steps ", learning_rate: " rate "}]' "
+#define STAGE(steps, lr) \
+    "--set 'curriculum=[{sequence_length: 16, batch_size: 7, steps: " steps ", learning_rate: " lr "}]' "
 #define TRAIN(steps) "minx-train recipe.yaml --set eval.every=1 --set checkpoint.every=1 " STAGE(steps, "1e-2")
 
 static const char *steps_kept(const char *run)
@@ -51,7 +51,7 @@ Test(retention, a_checkpoint_that_the_user_has_a_use_for_is_left_alone)
              "|| exit; done; chmod -R u+w .");
 }
 
-Test(retention, an_unfinished_folder_with_the_users_files_is_set_aside)
+Test(retention, a_partial_folder_with_the_users_files_is_set_aside)
 {
     shell_ok(TRAIN("4") "--stop-after 2 && cd run/checkpoints && mv step-00000001 step-00000001.partial && "
                         "echo mine >step-00000001.partial/notes && mkdir -p step-00000003.partial/mine");
@@ -59,29 +59,32 @@ Test(retention, an_unfinished_folder_with_the_users_files_is_set_aside)
     cr_expect_str_eq(steps_kept("run"), "1.partial.old-1 2 3 3.partial.old-1 4");
 }
 
-static int64_t step_of_least(const char *key)
+static int64_t step_of_lowest(const char *key)
 {
     json_t *metrics = run_metrics("run"), *line = NULL;
     size_t index = 0;
     int64_t best = 0;
-    double least = INFINITY;
+    double lowest = INFINITY;
     json_array_foreach (metrics, index, line) {
-        if (json_is_real(json_object_get(line, key)) && NUMBER_AT(line, key) <= least) {
-            least = NUMBER_AT(line, key);
+        if (json_is_real(json_object_get(line, key)) && NUMBER_AT(line, key) <= lowest) {
+            lowest = NUMBER_AT(line, key);
             best = INTEGER_AT(line, "step");
         }
     }
     return best;
 }
 
-Test(retention, a_rate_that_ruins_the_model_does_not_cost_the_best_checkpoint)
+Test(retention, an_lr_that_ruins_the_model_does_not_cost_the_best_checkpoint)
 {
-    static const char *const cases[][2] = {{"val_loss", "eval.every=1"}, {"loss", "data.sources.text.validation=null"}};
+    static const struct {
+        const char *metric, *setting;
+    } cases[] = {{"val_loss", "eval.every=1"}, {"loss", "data.sources.text.validation=null"}};
     const char *train = "minx-train recipe.yaml --set 'checkpoint={every: 1, keep: 2}' " //
         STAGE("60", "{peak: 8, warmup_steps: 59}");
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        shell_ok("rm -rf run && %s --set %s --stop-after 30 && %s --set %s", train, cases[i][1], train, cases[i][1]);
-        int64_t best = step_of_least(cases[i][0]);
+        shell_ok("rm -rf run && %s --set %s --stop-after 30 && %s --set %s", train, cases[i].setting, train,
+                 cases[i].setting);
+        int64_t best = step_of_lowest(cases[i].metric);
         cr_assert_lt(best, 30);
         cr_expect_str_eq(steps_kept("run"), pool_format(test_pool(), "%d 59 60", (int)best));
     }
@@ -91,7 +94,7 @@ Test(retention, a_rate_that_ruins_the_model_does_not_cost_the_best_checkpoint)
 
 static void fork_kill_and_parent_prune(void)
 {
-    shell_ok(TRAIN("12") "--stop-after 3 && " FORK "--set output=calm");
+    shell_ok(TRAIN("12") "--stop-after 3 && " FORK "--set output=unbroken");
     cr_assert_eq(shell_run(ON_FAULTY_DISK "DISK_FULL='*.h5' " FORK).status, 1);
     shell_ok(TRAIN("12") "--stop-after 9");
     cr_assert_str_eq(steps_kept("run"), "7 8 9");
@@ -101,28 +104,28 @@ Test(retention, a_fork_that_ended_before_its_first_save_forks_the_same_step_agai
 {
     fork_kill_and_parent_prune();
     expect_exit(shell_run(FORK), 0, "run/checkpoints/step-00000003: the recipe begins with its 3 steps");
-    cr_expect(json_equal(run_metrics("child"), run_metrics("calm")));
+    cr_expect(json_equal(run_metrics("child"), run_metrics("unbroken")));
     const char *manifest = "%s/checkpoints/step-00000012/manifest.json";
     cr_expect(json_equal(json_at(json_read_or_fail(pool_format(test_pool(), manifest, "child")), "forked_from"),
-                         json_at(json_read_or_fail(pool_format(test_pool(), manifest, "calm")), "forked_from")));
+                         json_at(json_read_or_fail(pool_format(test_pool(), manifest, "unbroken")), "forked_from")));
     cr_expect(path_is_absent("child/.minx-fork"));
 }
 
-Test(retention, a_fork_that_could_not_hold_its_parent_never_takes_another_step_unasked)
+Test(retention, a_fork_that_could_not_pin_its_parent_never_takes_another_step_unasked)
 {
     fork_kill_and_parent_prune();
     expect_exit(shell_run("rm -r child/.minx-fork/checkpoint && " FORK), 2, "step-00000003, which is gone");
     expect_exit(shell_run(FORK "--fork run/checkpoints/step-00000008"), 0, "begins with its 8 steps");
 }
 
-Test(retention, a_fork_holds_a_private_parent_in_private)
+Test(retention, the_pin_of_a_private_parent_is_private)
 {
     shell_ok(TRAIN("12") "--stop-after 3 && chmod 700 run");
     cr_assert_eq(shell_run("umask 022 && " ON_FAULTY_DISK "DISK_FULL='*.h5' " FORK).status, 1);
     cr_expect_str_eq(shell_ok("stat -c %%a child/.minx-fork/checkpoint").out, "700\n");
 }
 
-Test(retention, a_fork_lets_go_of_a_parent_that_has_been_trained_anew)
+Test(retention, a_fork_drops_the_pin_of_a_parent_that_has_been_trained_anew)
 {
     fork_kill_and_parent_prune();
     shell_ok("rm -r run && " TRAIN("12") "--set seed=2 --stop-after 7");

@@ -6,9 +6,18 @@
 
 #include "tests/launch/support/shell.h"
 
-SHELL_SUITE(events);
+SHELL_SUITE(tensorboard);
 
-/* By polynomial division from the top bit, as RFC 3720 defines it. */
+/* A protocol buffer's key is its field's number, followed by three bits of wire type. */
+enum { WIRE_FIXED_64 = 1, WIRE_FIXED_32 = 5 };
+enum { EVENT_TIME = 0x09, EVENT_STEP = 0x10, EVENT_SUMMARY = 0x2a };
+enum { SUMMARY_VALUE = 0x0a, VALUE_TAG = 0x0a, VALUE_NUMBER = 0x15 };
+
+/* Every file begins with these two events. */
+#define VERSION_EVENT "\x1a\rbrain.Event:2"
+#define RESTART_EVENT "\x3a\x02\x08\x01"
+
+/* This computes it by polynomial division from the top bit, as RFC 3720 defines it. */
 static uint32_t crc32c(Text text)
 {
     uint32_t remainder = UINT32_MAX, mirrored = 0;
@@ -21,7 +30,7 @@ static uint32_t crc32c(Text text)
     return ~mirrored;
 }
 
-static Text bytes_take(Text *text, int64_t size)
+static Text bytes_read(Text *text, int64_t size)
 {
     cr_assert(size >= 0 && size <= text->size);
     *text = (Text){text->bytes + size, text->size - size};
@@ -30,41 +39,45 @@ static Text bytes_take(Text *text, int64_t size)
 
 #define VALUE_OF(Type, text) (*(Type *)memcpy(&(Type){0}, (text).bytes, sizeof(Type)))
 
-static Text checked_take(Text *text, int64_t size)
+static Text checksummed_read(Text *text, int64_t size)
 {
-    Text content = bytes_take(text, size);
-    uint32_t rotated = VALUE_OF(uint32_t, bytes_take(text, 4)) - 0xa282ead8;
+    Text content = bytes_read(text, size);
+    uint32_t rotated = VALUE_OF(uint32_t, bytes_read(text, 4)) - 0xa282ead8;
     cr_assert_eq(rotated << 15 | rotated >> 17, crc32c(content));
     return content;
 }
 
-static int64_t varint_take(Text *text)
+static int64_t varint_read(Text *text)
 {
-    uint8_t byte = (uint8_t)bytes_take(text, 1).bytes[0];
-    return byte < 128 ? byte : byte - 128 + 128 * varint_take(text);
+    uint8_t byte = (uint8_t)bytes_read(text, 1).bytes[0];
+    return byte < 128 ? byte : byte - 128 + 128 * varint_read(text);
 }
 
-static Text field_take(Text *text, int key)
+static Text field_read_expected(Text *text, int key)
 {
-    cr_assert_eq(varint_take(text), key);
-    return bytes_take(text, key % 8 == 1 ? 8 : key % 8 == 5 ? 4 : varint_take(text));
+    cr_assert_eq(varint_read(text), key);
+    if (key % 8 == WIRE_FIXED_64)
+        return bytes_read(text, 8);
+    if (key % 8 == WIRE_FIXED_32)
+        return bytes_read(text, 4);
+    return bytes_read(text, varint_read(text));
 }
 
 static json_t *summary_decode(Text event)
 {
-    double time = VALUE_OF(double, field_take(&event, 0x09));
-    cr_assert_eq(varint_take(&event), 0x10);
-    json_t *point = json_pack("{s:f,s:I}", "time", time, "step", (json_int_t)varint_take(&event));
-    for (Text summary = field_take(&event, 0x2a); summary.size;) {
-        Text value = field_take(&summary, 0x0a);
-        Text tag = field_take(&value, 0x0a);
+    double time = VALUE_OF(double, field_read_expected(&event, EVENT_TIME));
+    cr_assert_eq(varint_read(&event), EVENT_STEP);
+    json_t *point = json_pack("{s:f,s:I}", "time", time, "step", (json_int_t)varint_read(&event));
+    for (Text summary = field_read_expected(&event, EVENT_SUMMARY); summary.size;) {
+        Text value = field_read_expected(&summary, SUMMARY_VALUE);
+        Text tag = field_read_expected(&value, VALUE_TAG);
         json_object_setn_new(point, tag.bytes, (size_t)tag.size,
-                             json_real_or_null(VALUE_OF(float, field_take(&value, 0x15))));
+                             json_real_or_null(VALUE_OF(float, field_read_expected(&value, VALUE_NUMBER))));
     }
     return point;
 }
 
-/* Of all files in order: each summary's time, step and scalars. */
+/* Returns the time, step and scalars of each summary in all of the run's event files, in order. */
 static json_t *points_read(void)
 {
     json_t *points = json_own(test_pool(), json_array());
@@ -73,10 +86,11 @@ static json_t *points_read(void)
     for (size_t i = 0; i < files.gl_pathc; i++) {
         Text file = text_get(files.gl_pathv[i]);
         for (int index = 0; file.size; index++) {
-            Text event = checked_take(&file, VALUE_OF(int64_t, checked_take(&file, 8)));
+            int64_t size = VALUE_OF(int64_t, checksummed_read(&file, 8));
+            Text event = checksummed_read(&file, size);
             if (index < 2)
                 cr_expect_str_eq(pool_strndup(test_pool(), event.bytes, (size_t)event.size),
-                                 index ? "\x3a\x02\x08\x01" : "\x1a\rbrain.Event:2");
+                                 index == 0 ? VERSION_EVENT : RESTART_EVENT);
             else
                 json_array_append_new(points, summary_decode(event));
         }
@@ -108,13 +122,13 @@ static void expect_metrics_plotted(size_t steps)
     }
 }
 
-Test(events, the_decoder_has_the_known_checksums)
+Test(tensorboard, the_decoder_has_the_known_checksums)
 {
     cr_expect_eq(crc32c((Text){"123456789", 9}), 0xe3069283);
     cr_expect_eq(crc32c((Text){(char[32]){0}, 32}), 0x8a9136aa);
 }
 
-Test(events, each_step_is_plotted_once_through_stops_and_lost_steps)
+Test(tensorboard, each_step_is_plotted_once_through_stops_and_lost_steps)
 {
     const char *train = "minx-train recipe.yaml --set curriculum.1.steps=130";
     shell_ok("mpirun -n 2 %s --stop-after 5", train);
@@ -126,7 +140,7 @@ Test(events, each_step_is_plotted_once_through_stops_and_lost_steps)
     expect_metrics_plotted(136);
 }
 
-Test(events, a_running_job_has_written_its_steps_and_a_kill_repeats_none)
+Test(tensorboard, a_running_job_has_written_its_steps_and_a_kill_repeats_none)
 {
     const char *train = "minx-train recipe.yaml --set curriculum.1.steps=1e9";
     ShellRun run = shell_start(pool_format(test_pool(), "exec %s", train));
@@ -138,7 +152,7 @@ Test(events, a_running_job_has_written_its_steps_and_a_kill_repeats_none)
     expect_metrics_plotted(8);
 }
 
-Test(events, they_are_made_again_from_the_metrics_and_other_files_are_left_alone)
+Test(tensorboard, they_are_made_again_from_the_metrics_and_other_files_are_left_alone)
 {
     shell_ok("minx-train recipe.yaml --stop-after 7 && rm run/*.minx && echo mine >run/events.out.tfevents.1.host");
     shell_ok("minx-train recipe.yaml");
@@ -148,7 +162,7 @@ Test(events, they_are_made_again_from_the_metrics_and_other_files_are_left_alone
     cr_expect_str_eq(text_get("run/events.out.tfevents.1.host").bytes, "mine\n");
 }
 
-Test(events, a_diverged_step_is_not_a_number)
+Test(tensorboard, a_diverged_step_is_not_a_number)
 {
     expect_exit(
         shell_run("minx-train recipe.yaml --set 'curriculum.1.learning_rate.peak=1e30' --set curriculum.1.steps=9"), 1,

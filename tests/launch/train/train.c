@@ -118,7 +118,9 @@ Test(train, old_checkpoints_go_but_those_that_end_a_stage_stay)
 
 Test(train, a_resume_refuses_to_rewrite_history)
 {
-    static const char *const changes[][2] = {
+    static const struct {
+        const char *setting, *message;
+    } changes[] = {
         {"seed=2", "seed was 1"},
         {"model.config.rope_theta=500", "model.config.rope_theta was 10000"},
         {"optimizer.betas=[0.9,0.95]", "optimizer.betas was different"},
@@ -130,7 +132,7 @@ Test(train, a_resume_refuses_to_rewrite_history)
     };
     shell_ok("minx-train recipe.yaml --stop-after 8 && cp -r run before");
     for (int i = 0; i < COUNT_OF(changes); i++)
-        expect_exit(shell_run("minx-train recipe.yaml --set '%s'", changes[i][0]), 2, changes[i][1]);
+        expect_exit(shell_run("minx-train recipe.yaml --set '%s'", changes[i].setting), 2, changes[i].message);
     shell_ok("diff -r run before");
 }
 

@@ -66,6 +66,18 @@ Test(hub, a_resume_a_fork_and_a_replay_keep_their_commit_when_the_branch_moves)
     cr_expect_eq(hub.requests, 0);
 }
 
+Test(hub, a_fork_keeps_its_commit_when_only_the_pin_of_its_parent_is_left)
+{
+    const char *fork = "--set output=fork --fork run/checkpoints/step-00000001";
+    const char *unbroken = fingerprint_of("--set output=unbroken");
+    shell_ok("minx-train tune.yaml --stop-after 1");
+    cr_assert_eq(shell_run(ON_FAULTY_DISK "DISK_FULL='*.h5' minx-train tune.yaml %s", fork).status, 1);
+    shell_ok("rm -r run/checkpoints/step-00000001");
+    model_publish(second, 2);
+    hub.moved = second;
+    cr_expect_str_eq(fingerprint_of(fork), unbroken);
+}
+
 /* As on another host, rank 1 has a cache of its own and lacks the variable. */
 Test(hub, no_rank_sends_a_token_that_rank_0_withholds)
 {

@@ -1,4 +1,5 @@
-/* The second step of a recipe's first stage, in the layout that the planner gives it. No data is read. */
+/* Records the second step of a recipe's first curriculum stage, in the layout that the planner gives it. It reads no
+ * data. */
 #include "launch/common/recipe_options.h"
 #include "launch/common/resources.h"
 #include "models/training/step/train_step.h"
@@ -8,14 +9,15 @@
 typedef struct {
     const char *trace, *recipe;
     StringList overrides;
-} Settings;
+} RecordTrainOptions;
 
-/* Each row is one document, with every target counted. */
+/* Each row is one document, and the loss mask keeps every token. */
 static Batch batch_make(Pool *pool, BatchShape shape)
 {
     Batch batch = batch_create(pool, shape);
     for (int64_t i = 0; i < shape.batch_size * shape.sequence_length; i++) {
-        batch.input_ids[i] = batch.targets[i] = 0;
+        batch.input_ids[i] = 0;
+        batch.targets[i] = 0;
         batch.positions[i] = (int32_t)(i % shape.sequence_length);
     }
     return batch;
@@ -25,23 +27,23 @@ static bool steps_run(const Session *session, const TrainJob *job, const TrainPl
 {
     Pool *pool = session->pool;
     const World *world = session->world;
-    const TrainLayout *arrangement = &plan->stages[0].layout;
-    Placement *place = POOL_NEW(pool, Placement, 1);
+    const TrainLayout *layout = &plan->stages[0].layout;
+    Placement *placement = POOL_NEW(pool, Placement, 1);
     TrainState *state = POOL_NEW(pool, TrainState, 1);
     Executor *executor = POOL_NEW(pool, Executor, 1);
-    Mesh mesh = mesh_create(arrangement->parallel.mesh, world->rank, world->transport);
-    *place = placement_create(pool, &job->model, plan->numerics, mesh);
-    if (!communicators_open(pool, world, session->backend, &place->mesh, error))
+    Mesh mesh = mesh_create(layout->parallel.mesh, world->rank, world->transport);
+    *placement = placement_create(pool, &job->model, plan->numerics, mesh);
+    if (!communicators_open(pool, world, session->backend, &placement->mesh, error))
         return false;
-    bool opened = train_state_open(pool, world, place, session->backend, arrangement->parallel.shard, state, error) &&
-                  executor_open(pool, state, arrangement->executor, executor, error);
+    bool opened = train_state_open(pool, world, placement, session->backend, layout->parallel.shard, state, error) &&
+                  executor_open(pool, state, layout->executor, executor, error);
     if (!world_all_ok(world, opened, error))
         return false;
     train_state_init_weights(state, 1);
     recording_state("micro_batches", executor->micro_batch_count);
-    recording_state("weight_bytes", train_state_measure(place, session->backend, arrangement->parallel.shard).weights);
+    recording_state("weight_bytes", train_state_measure(placement, session->backend, layout->parallel.shard).weights);
 
-    Batch batch = batch_make(pool, arrangement->executor.shape);
+    Batch batch = batch_make(pool, layout->executor.shape);
     for (int step = 0; step < 2; step++) {
         train_step(state, executor, &batch, &job->recipe.optimizer, 1e-4);
         recording_mark();
@@ -51,7 +53,7 @@ static bool steps_run(const Session *session, const TrainJob *job, const TrainPl
 
 static bool train(const Session *session, const void *untyped, Error *error)
 {
-    const Settings *settings = untyped;
+    const RecordTrainOptions *settings = untyped;
     Pool *pool = session->pool;
     TrainJob *job = POOL_NEW(pool, TrainJob, 1);
     TrainPlan *plan = POOL_NEW(pool, TrainPlan, 1);
@@ -62,7 +64,8 @@ static bool train(const Session *session, const void *untyped, Error *error)
            steps_run(session, job, plan, error);
 }
 
-static const Field options[] = {TRACE_ARGUMENT(Settings), RECIPE_ARGUMENT(Settings), SET_OPTION(Settings), {0}};
+static const Field options[] = {
+    TRACE_ARGUMENT(RecordTrainOptions), RECIPE_ARGUMENT(RecordTrainOptions), SET_OPTION(RecordTrainOptions), {0}};
 
 const Program train_command = {
     .name = "train",
@@ -70,7 +73,7 @@ const Program train_command = {
     .summary = "Records a step of training.",
     .examples = "  recorder-driver train trace.jsonl recipes/llama-1b.yaml --set curriculum.0.batch_size=4\n",
     .options = options,
-    .settings_size = sizeof(Settings),
+    .settings_size = sizeof(RecordTrainOptions),
     .needs_device = true,
     .run = train,
 };
