@@ -67,6 +67,7 @@ static void strip_gather(Tensor dense, Tensor rows)
         row_pad(dense, i, float_row(rows, i), rows.columns);
 }
 
+/* Copies one KV head's keys or values out of the KV cache, and packs them too if there are `panels`. */
 static void keys_gather(const Head *head, Tensor dense, Tensor panels, Tensor source)
 {
     for (int64_t key = 0; key < head->segment.keys; key++)
@@ -203,10 +204,11 @@ static void strip_forward(const Head *head, int64_t head_index, Range strip)
 void VECTOR_NAME(attention_forward)(Backend *backend, const AttentionArgs *args)
 {
     int64_t heads = args->q.columns / args->head_dim;
-    int64_t group = args->q.columns / args->k.columns;
-    /* A task that takes a whole group packs its keys once, but there may be too few groups for the threads. */
+    int64_t group_size = args->q.columns / args->k.columns;
+    /* A task that takes all query heads of a KV head packs the keys once, but there may be too few KV heads for the
+     * threads. */
     int64_t min_tasks = backend->threads * (args->q.rows > MAX_DECODE_ROWS * args->metadata.segments.rows ? 2 : 1);
-    int64_t task_heads = args->metadata.segments.rows * heads / group >= min_tasks ? group : 1;
+    int64_t task_heads = args->metadata.segments.rows * heads / group_size >= min_tasks ? group_size : 1;
 
     FOR_TASKS (task, backend, args->metadata.segments.rows * heads / task_heads) {
         int64_t first = task * task_heads;
@@ -215,8 +217,9 @@ void VECTOR_NAME(attention_forward)(Backend *backend, const AttentionArgs *args)
             VECTOR_NAME(attention_decode)(&head, (Range){first % heads, task_heads});
             continue;
         }
-        keys_gather(&head, head.work.keys, head.work.key_panels, head_columns(&head, args->k, first % heads / group));
-        keys_gather(&head, head.work.values, (Tensor){0}, head_columns(&head, args->v, first % heads / group));
+        int64_t kv_head = first % heads / group_size;
+        keys_gather(&head, head.work.keys, head.work.key_panels, head_columns(&head, args->k, kv_head));
+        keys_gather(&head, head.work.values, (Tensor){0}, head_columns(&head, args->v, kv_head));
         for (int64_t head_index = first % heads; head_index < first % heads + task_heads; head_index++) {
             biases_expand(&head, head_index);
             for (int64_t row = 0; row < head.segment.rows; row += STRIP_ROWS)
@@ -302,20 +305,21 @@ static void head_backward(const Head *head, const AttentionBackwardArgs *args, i
 void VECTOR_NAME(attention_backward)(Backend *backend, const AttentionBackwardArgs *args)
 {
     const AttentionArgs *forward = &args->forward;
-    int64_t groups = forward->k.columns / forward->head_dim;
-    int64_t group = forward->q.columns / forward->k.columns;
+    int64_t kv_heads = forward->k.columns / forward->head_dim;
+    int64_t group_size = forward->q.columns / forward->k.columns;
     ASSERT(!forward->metadata.block_table.data);
 
-    FOR_TASKS (task, backend, forward->metadata.segments.rows * groups) {
-        Head head = head_begin(forward, task / groups, true);
-        int64_t shared = task % groups;
+    FOR_TASKS (task, backend, forward->metadata.segments.rows * kv_heads) {
+        Head head = head_begin(forward, task / kv_heads, true);
+        int64_t kv_head = task % kv_heads;
         Range keys = {head.segment.first_key, head.segment.keys};
-        keys_gather(&head, head.work.keys, head.work.key_panels, head_columns(&head, forward->k, shared));
-        keys_gather(&head, head.work.values, head.work.value_panels, head_columns(&head, forward->v, shared));
-        for (int64_t member = 0; member < group; member++) {
-            head_backward(&head, args, shared * group + member);
-            rows_store(head_columns(&head, tensor_slice_rows(args->d_k, keys), shared), head.work.d_keys, member > 0);
-            rows_store(head_columns(&head, tensor_slice_rows(args->d_v, keys), shared), head.work.d_values, member > 0);
+        keys_gather(&head, head.work.keys, head.work.key_panels, head_columns(&head, forward->k, kv_head));
+        keys_gather(&head, head.work.values, head.work.value_panels, head_columns(&head, forward->v, kv_head));
+        for (int64_t member = 0; member < group_size; member++) {
+            head_backward(&head, args, kv_head * group_size + member);
+            rows_store(head_columns(&head, tensor_slice_rows(args->d_k, keys), kv_head), head.work.d_keys, member > 0);
+            rows_store(head_columns(&head, tensor_slice_rows(args->d_v, keys), kv_head), head.work.d_values,
+                       member > 0);
         }
     }
 }

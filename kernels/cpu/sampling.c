@@ -92,9 +92,9 @@ static ALWAYS_INLINE Amounts vector_masses(const MassScale *mass_scale, Vector l
 /* Computes logit_band in every lane. */
 static ALWAYS_INLINE Mask vector_bands(Vector logits, float largest)
 {
-    Vector depth = (largest - logits) * BANDS_PER_LOGIT;
+    Vector distance = (largest - logits) * BANDS_PER_LOGIT;
     Vector last = vector_broadcast(SELECT_BUCKETS - 1);
-    return __builtin_convertvector(vector_select(depth < last, depth, last), Mask);
+    return __builtin_convertvector(vector_select(distance < last, distance, last), Mask);
 }
 
 /* Adds each candidate's amount to its band, and returns the total. */

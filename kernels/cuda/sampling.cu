@@ -400,11 +400,11 @@ static DEVICE void top_logprobs_write(SampleRow row, int threads, float largest,
     if ((int)threadIdx.x >= wanted)
         return;
     int64_t sort_key = shared.top_sort_keys[threadIdx.x];
-    int place = 0;
+    int position = 0;
     ROLLED
     for (int i = 0; i < wanted; i++)
-        place += shared.top_sort_keys[i] < sort_key;
-    global_store(top + place,
+        position += shared.top_sort_keys[i] < sort_key;
+    global_store(top + position,
                  TokenLogprob{sort_key_id(sort_key), load_one(row.logits + sort_key_id(sort_key)) - largest - log_sum});
 }
 

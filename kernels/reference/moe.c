@@ -96,16 +96,16 @@ void reference_load_balancing_loss(Backend *backend, const LoadBalancingLossArgs
     for (int64_t token = 0; token < args->d_logits.rows; token++) {
         const int64_t *counts = integer_row(args->counts, token / args->d_logits.length);
         const float *probabilities = float_row(args->probabilities, token);
-        float *slopes = float_row(args->d_logits, token);
+        float *gradients = float_row(args->d_logits, token);
         int64_t total = 0;
         for (int64_t e = 0; e < experts; e++)
             total += counts[e];
         float factor = index_at(args->targets, token) == IGNORE_INDEX ? 0.0f : args->scale / (float)total;
         for (int64_t e = 0; e < experts; e++)
-            slopes[e] = (float)counts[e] * factor;
-        float loss = lane_dot(probabilities, slopes, experts);
+            gradients[e] = (float)counts[e] * factor;
+        float loss = lane_dot(probabilities, gradients, experts);
         for (int64_t e = 0; e < experts; e++)
-            slopes[e] = probabilities[e] * (slopes[e] - loss);
+            gradients[e] = probabilities[e] * (gradients[e] - loss);
         *float_row(args->losses, token) = loss;
     }
 }

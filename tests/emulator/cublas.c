@@ -27,8 +27,9 @@ typedef struct {
     bool splits;
 } Matmul;
 
-#define CREATE(place, ...) \
-    (*(place) = malloc(sizeof **(place)), **(place) = (__typeof__(**(place))){__VA_ARGS__}, CUBLAS_STATUS_SUCCESS)
+#define CREATE(address, ...)                                                                        \
+    (*(address) = malloc(sizeof **(address)), **(address) = (__typeof__(**(address))){__VA_ARGS__}, \
+     CUBLAS_STATUS_SUCCESS)
 #define DESTROY(object) (free(object), CUBLAS_STATUS_SUCCESS)
 
 size_t cublasLtGetVersion(void)
@@ -143,17 +144,17 @@ static Matrix matrix_of(const void *data, cublasLtMatrixLayout_t layout, bool tr
 
 static float matrix_get(const Matrix *matrix, int64_t row, int64_t column)
 {
-    const void *place = matrix->data + row * matrix->row_step + column * matrix->column_step;
-    return matrix->size == 2 ? bf16_to_float(*(const uint16_t *)place) : *(const float *)place;
+    const void *address = matrix->data + row * matrix->row_step + column * matrix->column_step;
+    return matrix->size == 2 ? bf16_to_float(*(const uint16_t *)address) : *(const float *)address;
 }
 
 static void matrix_set(const Matrix *matrix, int64_t row, int64_t column, float value)
 {
-    void *place = matrix->data + row * matrix->row_step + column * matrix->column_step;
+    void *address = matrix->data + row * matrix->row_step + column * matrix->column_step;
     if (matrix->size == 2)
-        *(uint16_t *)place = bf16_from_float(value);
+        *(uint16_t *)address = bf16_from_float(value);
     else
-        *(float *)place = value;
+        *(float *)address = value;
 }
 
 /* Returns each vector's operands, one after another. The steps are in bytes. */

@@ -23,24 +23,24 @@ typedef struct {
 } KeyTile;
 
 /* Finds the tile that holds `key`. Tiles start at multiples of their size. */
-static void key_tile_find(KeyTile *tile_keys, const QueryGroup *group, Tensor tensor, int64_t key)
+static void key_tile_find(KeyTile *key_tile, const QueryGroup *group, Tensor tensor, int64_t key)
 {
     const AttentionMetadata *metadata = &group->head->args->metadata;
-    tile_keys->first = key / TILE_KEYS * TILE_KEYS;
-    tile_keys->seen = range_intersect((Range){tile_keys->first, TILE_KEYS}, group->seen);
+    key_tile->first = key / TILE_KEYS * TILE_KEYS;
+    key_tile->seen = range_intersect((Range){key_tile->first, TILE_KEYS}, group->seen);
     const float *filler = float_row(tensor, key_row(metadata, group->head->segment, key));
     for (int64_t i = 0; i < TILE_KEYS; i++)
-        tile_keys->vectors[i] = filler;
-    for (key = tile_keys->seen.first; key < range_end(tile_keys->seen);) {
+        key_tile->vectors[i] = filler;
+    for (key = key_tile->seen.first; key < range_end(key_tile->seen);) {
         const float *vector = float_row(tensor, key_row(metadata, group->head->segment, key));
         int64_t kv_block_end =
             key + metadata->kv_block_size - (group->head->segment.first_key + key) % metadata->kv_block_size;
-        for (; key < min_i64(kv_block_end, range_end(tile_keys->seen)); key++, vector += tensor.stride)
-            tile_keys->vectors[key - tile_keys->first] = vector;
+        for (; key < min_i64(kv_block_end, range_end(key_tile->seen)); key++, vector += tensor.stride)
+            key_tile->vectors[key - key_tile->first] = vector;
     }
 }
 
-__attribute__((noinline)) static void tile_keys_score(const QueryGroup *group, const KeyTile *keys, const KeyTile *next)
+__attribute__((noinline)) static void keys_score(const QueryGroup *group, const KeyTile *keys, const KeyTile *next)
 {
     const Workspace *work = &group->head->work;
     float *panel = work->key_panels.data;
@@ -69,8 +69,7 @@ static ALWAYS_INLINE void tile_sum_values(Tile *tile, const Operand *a, const Ke
     }
 }
 
-__attribute__((noinline)) static void tile_values_sum(const QueryGroup *group, const KeyTile *values,
-                                                      const KeyTile *next)
+__attribute__((noinline)) static void values_sum(const QueryGroup *group, const KeyTile *values, const KeyTile *next)
 {
     const Workspace *work = &group->head->work;
     for (int64_t i = 0; i < group->q.rows; i += TILE_HEADS) {
@@ -95,7 +94,8 @@ static ALWAYS_INLINE void key_tiles_visit(const QueryGroup *group, Tensor tensor
 {
     KeyTile key_tiles[2];
     key_tile_find(&key_tiles[0], group, tensor, group->seen.first);
-    for (bool current = 0, has_next = true; has_next; current = !current) {
+    bool has_next = true;
+    for (int current = 0; has_next; current = !current) {
         int64_t end = range_end(key_tiles[current].seen);
         has_next = end < range_end(group->seen);
         key_tile_find(&key_tiles[!current], group, has_next ? tensor : following, has_next ? end : group->seen.first);
@@ -108,18 +108,18 @@ static void row_attend(const Head *head, int64_t row, Range heads)
     const AttentionArgs *args = head->args;
     const Workspace *work = &head->work;
     int64_t head_dim = args->head_dim;
-    int64_t shared = heads.first / (args->q.columns / args->k.columns);
+    int64_t kv_head = heads.first / (args->q.columns / args->k.columns);
     int64_t first = keys_first(args, head->segment, row);
     QueryGroup group = {.head = head,
                         .q = tensor_shape(DTYPE_F32, heads.count, head_dim),
-                        .k = head_columns(head, args->k, shared),
-                        .v = head_columns(head, args->v, shared),
+                        .k = head_columns(head, args->k, kv_head),
+                        .v = head_columns(head, args->v, kv_head),
                         .seen = {first, keys_end(args, head->segment, row) - first}};
     group.q.data = float_row(args->q, head->segment.first_row + row) + heads.first * head_dim;
     float *stats = float_row(args->softmax_stats, head->segment.first_row + row) + 2 * heads.first;
     float *out = float_row(args->out, head->segment.first_row + row) + heads.first * head_dim;
 
-    key_tiles_visit(&group, group.k, group.v, tile_keys_score);
+    key_tiles_visit(&group, group.k, group.v, keys_score);
     for (int64_t i = 0; i < heads.count; i++) {
         biases_expand(head, heads.first + i);
         biases_add(head, row, float_row(work->scores, i));
@@ -127,7 +127,7 @@ static void row_attend(const Head *head, int64_t row, Range heads)
         stats[2 * i + 1] = scores_exponentiate(head, row, float_row(work->scores, i), stats[2 * i]);
     }
     memset(work->result.data, 0, (size_t)tensor_bytes(tensor_slice_rows(work->result, (Range){0, heads.count})));
-    key_tiles_visit(&group, group.v, group.v, tile_values_sum);
+    key_tiles_visit(&group, group.v, group.v, values_sum);
     for (int64_t i = 0; i < heads.count; i++)
         row_divide(out + i * head_dim, float_row(work->result, i), stats[2 * i + 1], head_dim);
 }

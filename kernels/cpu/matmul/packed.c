@@ -6,7 +6,7 @@
 
 enum {
     SLAB_FLOATS = 64 * KIB,
-    SLAB_MAX_DEPTH = 512,
+    SLAB_MAX_INNER = 512,
     SLAB_MAX_COLUMNS = 256,
     MIN_THREAD_ROWS = 256,
     STACK_FLOATS = SCRATCH_BYTES / sizeof(float) - SLAB_FLOATS,
@@ -33,6 +33,7 @@ static void runs_select(LeafRuns *slab, const LeafRuns *all, Range window)
     ASSERT(slab->count > 0);
 }
 
+/* Runs that are neighbours in b are packed together. */
 static void slab_pack(float *panels, const MatmulArgs *args, const LeafRuns *slab)
 {
     int64_t panel_floats = slab->inner * TILE_COLUMNS;
@@ -40,8 +41,11 @@ static void slab_pack(float *panels, const MatmulArgs *args, const LeafRuns *sla
         args->b_transposed ? VECTOR_NAME(panels_pack_transposed) : VECTOR_NAME(panels_pack);
     for (const LeafRun *run = slab->runs; run < slab->runs + slab->count;) {
         Range inner = run->inner;
-        for (run++; run < slab->runs + slab->count && run->inner.first == range_end(inner); run++)
+        run++;
+        while (run < slab->runs + slab->count && run->inner.first == range_end(inner)) {
             inner.count += run->inner.count;
+            run++;
+        }
         pack(panels, panel_floats,
              args->b_transposed ? tensor_slice_columns(args->b, inner) : tensor_slice_rows(args->b, inner));
         panels += inner.count * TILE_COLUMNS;
@@ -89,6 +93,7 @@ typedef struct {
     bool is_last;
 } SlabMatmul;
 
+/* Results leave the stacks only after the last slab. A tile at an edge is copied from there. */
 static void slab_multiply(const SlabMatmul *matmul)
 {
     const LeafRuns *slab = matmul->slab;
@@ -111,9 +116,10 @@ static void slab_multiply(const SlabMatmul *matmul)
     }
 }
 
+/* Returns the size of K's slabs, which are even and as few as can be. */
 static int64_t slab_inner_size(const LeafRuns *all)
 {
-    return ceil_div(all->inner, ceil_div(all->inner, SLAB_MAX_DEPTH));
+    return ceil_div(all->inner, ceil_div(all->inner, SLAB_MAX_INNER));
 }
 
 static Grid slabs_plan(Tensor out, const LeafRuns *all, int threads)

@@ -188,34 +188,48 @@ template <typename T, int N>
 static void batch_launch(Backend *backend, const AttentionArgs &args, const SegmentBatch &batch, int64_t segments)
 {
     int64_t head_groups = segments * args.k.columns / args.head_dim * head_groups_per_kv_head(args);
-    int64_t value_blocks = head_groups * ceil_div(args.head_dim, WARP);
-    auto grid_y = [&](int64_t keys) { return min_i64(MAX_GRID_Y, ceil_div(args.metadata.max_keys, keys)); };
-    LAUNCH(backend, (decode_scores_kernel<T, N>), Launch{head_groups, grid_y(WARP), THREADS, sizeof(ScoreTiles)}, args,
-           batch);
-    LAUNCH(backend, (decode_values_kernel<T, N>),
-           Launch{value_blocks, grid_y(batch.splits.keys), THREADS, sizeof(ValueTiles)}, args, batch);
+    Launch scores = {
+        .blocks = head_groups,
+        .grid_y = min_i64(MAX_GRID_Y, ceil_div(args.metadata.max_keys, WARP)),
+        .shared_bytes = sizeof(ScoreTiles),
+    };
+    Launch values = {
+        .blocks = head_groups * ceil_div(args.head_dim, WARP),
+        .grid_y = min_i64(MAX_GRID_Y, ceil_div(args.metadata.max_keys, batch.splits.keys)),
+        .shared_bytes = sizeof(ValueTiles),
+    };
+    LAUNCH(backend, (decode_scores_kernel<T, N>), scores, args, batch);
+    LAUNCH(backend, (decode_values_kernel<T, N>), values, args, batch);
     kv_splits_merge(backend, args, batch.splits, segments);
 }
 
 /* It takes as many batches of segments as the size of the scratch memory makes necessary. */
 bool decode_attention(Backend *backend, const AttentionArgs &args)
 {
-    int64_t keys = args.metadata.max_keys;
-    int64_t heads = args.q.columns / args.head_dim;
-    bool splits = args.q.dtype == DTYPE_BF16 && keys > SPLIT_KEYS;
-    Tensor scratch = tensor_shape(DTYPE_F32, 0, keys + (splits ? ceil_div(keys, SPLIT_KEYS) * (args.head_dim + 2) : 0));
-    scratch.data = backend->scratch;
     if (!args.metadata.block_table.data || args.dropout.threshold)
         return false;
+    int64_t keys = args.metadata.max_keys;
+    int64_t heads = args.q.columns / args.head_dim;
+    int64_t segments = args.metadata.segments.rows;
+    bool splits_keys = args.q.dtype == DTYPE_BF16 && keys > SPLIT_KEYS;
+
+    /* A head's row of scratch memory holds its scores, and then the partial results of its splits. */
+    int64_t partial_floats = splits_keys ? ceil_div(keys, SPLIT_KEYS) * (args.head_dim + 2) : 0;
+    Tensor scratch = tensor_shape(DTYPE_F32, 0, keys + partial_floats);
+    scratch.data = backend->scratch;
     int64_t batch_size = gpu_of(backend)->scratch_bytes / (heads * scratch.columns * (int64_t)sizeof(float));
-    SegmentBatch batch = {{0, splits ? SPLIT_KEYS : (int)keys,
-                           splits ? tensor_slice_columns(scratch, {keys, scratch.columns - keys}) : Tensor{}},
-                          scratch};
+    if (!batch_size)
+        return false;
+
+    SegmentBatch batch = {.splits = {.keys = (int)keys}, .scores = scratch};
+    if (splits_keys)
+        batch.splits = {.keys = SPLIT_KEYS, .partials = tensor_slice_columns(scratch, {keys, partial_floats})};
     bool aligned = args.head_dim % 8 == 0 && are_aligned(args.k, args.v);
-    for (int &first = batch.splits.first_segment; batch_size && first < args.metadata.segments.rows;
-         first += (int)batch_size)
+    for (int64_t first = 0; first < segments; first += batch_size) {
+        batch.splits.first_segment = (int)first;
         dispatch_packing<ELEMENTWISE_FLOATS>(args.q.dtype, aligned, [&]<typename T, int N>(Packing<T, N>) {
-            batch_launch<T, N>(backend, args, batch, min_i64(batch_size, args.metadata.segments.rows - first));
+            batch_launch<T, N>(backend, args, batch, min_i64(batch_size, segments - first));
         });
-    return batch_size > 0;
+    }
+    return true;
 }

@@ -29,9 +29,9 @@ static DEVICE RowTerms row_terms_compute(const AttentionBackwardArgs &args, cons
 }
 
 /* Turns q . k into probabilities, and d_out . v into the gradients of the scores. */
-template <Variant VARIANT, int ROWS, int STEP, typename NoteAt, typename KeyAt>
+template <Variant VARIANT, int ROWS, int STEP, typename TermsAt, typename KeyAt>
 DEVICE void softmax_backward(Fragments<ROWS, STEP> &dots, Fragments<ROWS, STEP> &gradients, const AttentionArgs &args,
-                             NoteAt terms_at, KeyAt key_at)
+                             TermsAt terms_at, KeyAt key_at)
 {
     FOR_EACH (j, dots.LANE_COLUMNS) {
         FOR_EACH (i, dots.LANE_ROWS) {
@@ -232,8 +232,8 @@ static HeadSplit head_split_choose(const Backend *backend, const AttentionBackwa
     int64_t blocks = ceil_div(forward.k.rows, strip_rows) * (forward.k.columns / forward.head_dim);
     int64_t wave = (int64_t)FLASH_BLOCKS_PER_SM * gpu_of(backend)->sm_count;
     int64_t wanted = 2 * blocks >= 3 * wave ? 1 : ceil_div(3 * wave, blocks);
-    int64_t heads =
-        ceil_div(group, max_i64(1, min_i64(wanted, partials_capacity(backend, 2 * tensor_numel(args.d_k)))));
+    int64_t capacity = partials_capacity(backend, 2 * tensor_numel(args.d_k));
+    int64_t heads = ceil_div(group, max_i64(1, min_i64(wanted, capacity)));
     int64_t parts = ceil_div(group, heads);
     if (parts == 1)
         return {1, (int)heads};
@@ -263,19 +263,16 @@ static void backward_launch(Backend *backend, const AttentionBackwardArgs &args)
     }
 }
 
-void flash_backward(Backend *backend, const AttentionBackwardArgs &args)
+/* The template arguments are the padded head_dim, the own rows of a warp, and the keys of a step of the dQ kernel. */
+void flash_backward(Backend *backend, const AttentionBackwardArgs &given)
 {
+    AttentionBackwardArgs args = given;
+    args.forward = with_dropout(given.forward);
     bool small = args.forward.head_dim <= 64;
+    auto launch = small ? backward_launch<64, 32, 32, PLAIN> : backward_launch<128, 16, 64, PLAIN>;
     if (args.forward.bias.table.data)
-        (small ? backward_launch<64, 16, 32, BIASED | DROPOUT>
-               : backward_launch<128, 16, 16, BIASED | DROPOUT>)(backend, {.d_q = args.d_q,
-                                                                           .d_k = args.d_k,
-                                                                           .d_v = args.d_v,
-                                                                           .d_out = args.d_out,
-                                                                           .forward = with_dropout(args.forward),
-                                                                           .d_bias = args.d_bias});
+        launch = small ? backward_launch<64, 16, 32, BIASED | DROPOUT> : backward_launch<128, 16, 16, BIASED | DROPOUT>;
     else if (args.forward.dropout.threshold)
-        (small ? backward_launch<64, 16, 64, DROPOUT> : backward_launch<128, 16, 32, DROPOUT>)(backend, args);
-    else
-        (small ? backward_launch<64, 32, 32, PLAIN> : backward_launch<128, 16, 64, PLAIN>)(backend, args);
+        launch = small ? backward_launch<64, 16, 64, DROPOUT> : backward_launch<128, 16, 32, DROPOUT>;
+    launch(backend, args);
 }

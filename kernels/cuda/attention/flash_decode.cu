@@ -122,8 +122,13 @@ flash_decode_kernel(BY_VALUE AttentionArgs args, BY_VALUE KvSplits splits)
     HeadVectors<Bf16> v = key_vectors<Bf16>(args, args.v, segment, kv_head, true);
     int first = (int)keys.first + warp_index() * WARP_KEYS;
     int end = (int)range_end(keys);
-    shared.q.fill({query_vectors<Bf16>(args, args.q, segment, first_head).at(0), head_dim, 0, heads, nullptr}, 0,
-                  head_dim);
+    /* The token's query heads are the rows of the tile. */
+    HeadVectors<Bf16> queries = {
+        .base = query_vectors<Bf16>(args, args.q, segment, first_head).at(0),
+        .stride = head_dim,
+        .count = heads,
+    };
+    shared.q.fill(queries, 0, head_dim);
     if (first < end)
         shared.stages[0][warp_index()].fill(k, v, first, end, head_dim);
     OnlineSoftmax<HEADS, HEAD_DIM> softmax = {};
@@ -168,22 +173,20 @@ bool flash_decode(Backend *backend, const AttentionArgs &args)
         return false;
     int64_t segments = args.metadata.segments.rows;
     int64_t blocks = segments * args.k.columns / args.head_dim * ceil_div(args.q.columns / args.k.columns, HEADS);
-    KvSplits splits = {.keys =
-                           (int)round_up(ceil_div(keys_seen(args), split_count(backend, args, blocks)), BLOCK_KEYS)};
-    int64_t grid_y = ceil_div(keys_seen(args), splits.keys);
-    if (grid_y > 1)
-        splits.partials = partials_in_scratch(backend, tensor_shape(DTYPE_F32, 0, grid_y * (args.head_dim + 2)), 0);
-    if (args.head_dim <= 64)
-        LAUNCH(
-            backend, flash_decode_kernel<64>,
-            Launch{.blocks = blocks, .grid_y = grid_y, .threads = MMA_THREADS, .shared_bytes = sizeof(DecodeTiles<64>)},
-            args, splits);
-    else
-        LAUNCH(
-            backend, flash_decode_kernel<128>,
-            Launch{
-                .blocks = blocks, .grid_y = grid_y, .threads = MMA_THREADS, .shared_bytes = sizeof(DecodeTiles<128>)},
-            args, splits);
+    int64_t keys_per_split = ceil_div(keys_seen(args), split_count(backend, args, blocks));
+    KvSplits splits = {.keys = (int)round_up(keys_per_split, BLOCK_KEYS)};
+    Launch launch = {.blocks = blocks, .grid_y = ceil_div(keys_seen(args), splits.keys), .threads = MMA_THREADS};
+    if (launch.grid_y > 1) {
+        Tensor shape = tensor_shape(DTYPE_F32, 0, launch.grid_y * (args.head_dim + 2));
+        splits.partials = partials_in_scratch(backend, shape, 0);
+    }
+    if (args.head_dim <= 64) {
+        launch.shared_bytes = sizeof(DecodeTiles<64>);
+        LAUNCH(backend, flash_decode_kernel<64>, launch, args, splits);
+    } else {
+        launch.shared_bytes = sizeof(DecodeTiles<128>);
+        LAUNCH(backend, flash_decode_kernel<128>, launch, args, splits);
+    }
     kv_splits_merge(backend, args, splits, segments);
     return true;
 }

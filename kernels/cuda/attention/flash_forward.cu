@@ -71,21 +71,23 @@ static void forward_launch(Backend *backend, const AttentionArgs &args, int min_
     LAUNCH(backend, (flash_forward_kernel<HEAD_DIM, ROWS, STEP, VARIANT>), launch, args, min_rows);
 }
 
-/* The shapes are the largest that fit in the registers. With a cache there are seldom many rows. */
+/* The template arguments are the padded head_dim, the queries of a warp, and the keys of a step. They are the largest
+ * that fit in the registers. With a KV cache there are seldom many rows. */
 void flash_forward(Backend *backend, const AttentionArgs &args, int min_rows)
 {
     bool small = args.head_dim <= 64;
-    ASSERT(args.scale > 0.0f && !(args.metadata.block_table.data && args.dropout.threshold));
-    if (args.bias.table.data && args.metadata.block_table.data)
-        (small ? forward_launch<64, 16, 64, BIASED | PAGED>
-               : forward_launch<128, 16, 32, BIASED | PAGED>)(backend, args, min_rows);
-    else if (args.bias.table.data)
-        (small ? forward_launch<64, 16, 64, BIASED | DROPOUT>
-               : forward_launch<128, 16, 32, BIASED | DROPOUT>)(backend, with_dropout(args), min_rows);
-    else if (args.metadata.block_table.data)
-        (small ? forward_launch<64, 16, 64, PAGED> : forward_launch<128, 16, 64, PAGED>)(backend, args, min_rows);
-    else if (args.dropout.threshold)
-        (small ? forward_launch<64, 16, 64, DROPOUT> : forward_launch<128, 16, 64, DROPOUT>)(backend, args, min_rows);
-    else
-        (small ? forward_launch<64, 32, 64, PLAIN> : forward_launch<128, 32, 32, PLAIN>)(backend, args, min_rows);
+    bool paged = args.metadata.block_table.data;
+    bool biased = args.bias.table.data;
+    bool drops = args.dropout.threshold;
+    ASSERT(args.scale > 0.0f && !(paged && drops));
+    auto launch = small ? forward_launch<64, 32, 64, PLAIN> : forward_launch<128, 32, 32, PLAIN>;
+    if (biased && paged)
+        launch = small ? forward_launch<64, 16, 64, BIASED | PAGED> : forward_launch<128, 16, 32, BIASED | PAGED>;
+    else if (biased)
+        launch = small ? forward_launch<64, 16, 64, BIASED | DROPOUT> : forward_launch<128, 16, 32, BIASED | DROPOUT>;
+    else if (paged)
+        launch = small ? forward_launch<64, 16, 64, PAGED> : forward_launch<128, 16, 64, PAGED>;
+    else if (drops)
+        launch = small ? forward_launch<64, 16, 64, DROPOUT> : forward_launch<128, 16, 64, DROPOUT>;
+    launch(backend, with_dropout(args), min_rows);
 }

@@ -112,6 +112,7 @@ template <int ROWS, Side SIDE> DEVICE int strip_number(Segment segment, int inde
     return index + (SIDE == QUERIES ? segment.first_row : segment.first_key) / ROWS;
 }
 
+/* Finds the segment by a binary search. */
 template <int ROWS, Side SIDE> DEVICE StripStart strip_in_order(const AttentionArgs &args, int number)
 {
     int index = 0;
@@ -141,14 +142,16 @@ template <int ROWS, Side SIDE, Numbering NUMBERING> DEVICE Strip strip_find(cons
         args.sliding_window ? max_offset + 1 - (int)min_i64(args.sliding_window, segment.keys) : -segment.rows;
     MaskBand band = SIDE == QUERIES ? MaskBand{min_offset, max_offset, segment.keys}
                                     : MaskBand{-max_offset, -min_offset, segment.rows};
-    return {segment,
-            block % heads,
-            first,
-            count,
-            band,
-            band.first(first),
-            band.end(first + count - 1),
-            (int)blockIdx.x % parts};
+    return {
+        .segment = segment,
+        .head = block % heads,
+        .first = first,
+        .count = count,
+        .band = band,
+        .other_begin = band.first(first),
+        .other_end = band.end(first + count - 1),
+        .part = (int)blockIdx.x % parts,
+    };
 }
 
 /* These are one head's queries, keys or values in one segment. */
@@ -182,7 +185,12 @@ template <typename T> struct HeadVectors {
 template <typename T>
 DEVICE HeadVectors<T> query_vectors(const AttentionArgs &args, const Tensor &tensor, Segment segment, int head)
 {
-    return {element<T>(tensor, 0, head * args.head_dim), (int)tensor.stride, segment.first_row, segment.rows, nullptr};
+    return {
+        .base = element<T>(tensor, 0, head * args.head_dim),
+        .stride = (int)tensor.stride,
+        .first_slot = segment.first_row,
+        .count = segment.rows,
+    };
 }
 
 /* Only the forward pass can have a block table. */
@@ -190,8 +198,13 @@ template <typename T>
 DEVICE HeadVectors<T> key_vectors(const AttentionArgs &args, const Tensor &tensor, Segment segment, int head,
                                   bool paged = false)
 {
-    return {element<T>(tensor, 0, head * args.head_dim), (int)tensor.stride, segment.first_key, segment.keys,
-            paged ? &args.metadata : nullptr};
+    return {
+        .base = element<T>(tensor, 0, head * args.head_dim),
+        .stride = (int)tensor.stride,
+        .first_slot = segment.first_key,
+        .count = segment.keys,
+        .paged_metadata = paged ? &args.metadata : nullptr,
+    };
 }
 
 /* Returns the number of query heads that share a KV head (GQA). */

@@ -323,9 +323,9 @@ template <int LANES = WARP> DEVICE float warp_reduce_max(float value)
 DEVICE int warp_compact_index(bool joins, int &length)
 {
     uint32_t joining = warp_ballot(joins);
-    int place = length + popcount(joining & ((1u << lane_index()) - 1));
+    int position = length + popcount(joining & ((1u << lane_index()) - 1));
     length += popcount(joining);
-    return place;
+    return position;
 }
 
 /* Every thread gives its warp's value, and gets those of all warps. Launch with a Pack of WARPS values in shared

@@ -7,7 +7,7 @@ constexpr int CHUNK = 8;
 constexpr int MIN_CUT = 128;
 
 /* From this many rows on, a matmul is compute-bound, and cuBLASLt's gain pays for dequantizing its weights first. */
-constexpr int MIN_WIDENING_ROWS = 257;
+constexpr int MIN_DEQUANTIZING_ROWS = 257;
 
 static void own_matmul(Backend *backend, const FastMatmul &matmul)
 {
@@ -138,7 +138,7 @@ void fast_matmul(Backend *backend, const FastMatmul &matmul)
     }
     int64_t capacity = gpu_of(backend)->scratch_bytes - CUBLAS_WORKSPACE_BYTES;
     int64_t panels = min_i64(UINT16_MAX, capacity / (matmul.b.columns * PANEL_ROWS * dtype_size(DTYPE_BF16)));
-    if (matmul.out.rows >= MIN_WIDENING_ROWS && panels)
+    if (matmul.out.rows >= MIN_DEQUANTIZING_ROWS && panels)
         dequantized_matmul(backend, matmul, panels * PANEL_ROWS);
     else
         own_matmul(backend, matmul);

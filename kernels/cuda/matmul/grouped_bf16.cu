@@ -46,8 +46,12 @@ template <typename Shape, bool B_TRANSPOSED> static void tiles_launch(Backend *b
     auto kernel = are_in_chunks(args.out, args.a, args.expert_weights)
                       ? grouped_matmul_bf16_kernel<Shape, B_TRANSPOSED, true>
                       : grouped_matmul_bf16_kernel<Shape, B_TRANSPOSED, false>;
-    Launch launch = {row_tile_count<Shape::ROWS>(args), ceil_div(args.out.columns, Shape::COLUMNS), MMA_THREADS,
-                     sizeof(Bf16Pipeline<Shape, true, B_TRANSPOSED, true>)};
+    Launch launch = {
+        .blocks = row_tile_count<Shape::ROWS>(args),
+        .grid_y = ceil_div(args.out.columns, Shape::COLUMNS),
+        .threads = MMA_THREADS,
+        .shared_bytes = sizeof(Bf16Pipeline<Shape, true, B_TRANSPOSED, true>),
+    };
     kernel_launch(backend, "launching grouped_matmul_bf16_kernel", kernel, launch, args);
 }
 

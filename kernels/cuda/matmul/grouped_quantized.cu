@@ -140,8 +140,12 @@ template <typename Stored, int ROWS, bool ALIGNED> static void tiles_launch(Back
 {
     constexpr int BLOCKS_PER_SM = 3;
     constexpr int MIN_STAGES = 2;
-    Launch launch = {row_tile_count<ROWS>(args), ceil_div(args.out.columns, PanelTiling<ROWS>::COLUMNS), MMA_THREADS,
-                     sizeof(QuantizedPipeline<Stored, ROWS, ALIGNED>)};
+    Launch launch = {
+        .blocks = row_tile_count<ROWS>(args),
+        .grid_y = ceil_div(args.out.columns, PanelTiling<ROWS>::COLUMNS),
+        .threads = MMA_THREADS,
+        .shared_bytes = sizeof(QuantizedPipeline<Stored, ROWS, ALIGNED>),
+    };
     Tensor out = args.out;
     int64_t stages = ceil_div(args.expert_weights.scale_phase + args.a.columns, SCALE_GROUP_COLUMNS);
     int64_t wanted = (int64_t)BLOCKS_PER_SM * gpu_of(backend)->sm_count / (launch.blocks * launch.grid_y);
@@ -154,9 +158,9 @@ template <typename Stored, int ROWS, bool ALIGNED> static void tiles_launch(Back
     launch.blocks *= splits;
     LAUNCH(backend, (grouped_matmul_quantized_kernel<Stored, ROWS, ALIGNED>), launch, args, (int)splits,
            (int)split_stages * SCALE_GROUP_COLUMNS);
-    const Tensor &bounds = args.groups.offsets;
+    const Tensor &offsets = args.groups.offsets;
     if (splits > 1)
-        partials_sum(backend, out, args.out, splits, tensor_slice_rows(bounds, {bounds.rows - 1, 1}));
+        partials_sum(backend, out, args.out, splits, tensor_slice_rows(offsets, {offsets.rows - 1, 1}));
 }
 
 template <typename Stored> static void tiling_choose(Backend *backend, const GroupedMatmulArgs &args)
@@ -173,5 +177,8 @@ template <typename Stored> static void tiling_choose(Backend *backend, const Gro
 void grouped_matmul_quantized(Backend *backend, const GroupedMatmulArgs &args)
 {
     ASSERT(args.b_transposed && tensor_scale_elements(args.expert_weights));
-    (args.expert_weights.dtype == DTYPE_FP8 ? tiling_choose<Fp8> : tiling_choose<int8_t>)(backend, args);
+    if (args.expert_weights.dtype == DTYPE_FP8)
+        tiling_choose<Fp8>(backend, args);
+    else
+        tiling_choose<int8_t>(backend, args);
 }

@@ -50,7 +50,7 @@ Test(audit_probe, every_class_shows_another_adder_and_names_it)
     EXPECT_CONTAINS(run.out, TEXT_AT(report, "mma.0.examples.0.gpu"));
 }
 
-Test(audit_probe, a_split_shows_in_every_product_and_in_bf16_too)
+Test(audit_probe, split_k_shows_in_every_matmul_and_in_bf16_too)
 {
     ShellRun run = shell_run("MINX_EMULATED_FAULT=split " PROBE "--only cublas --json");
     expect_exit(run, 1, "does not give the chain's bits");

@@ -99,8 +99,8 @@ Test(gpu, fast_numerics_keep_quantized_weights_in_their_bytes)
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         const char *original = pool_format(test_pool(), MODELS "/%s", cases[i].family);
-        const char *generate = "minx-generate narrow --ids 1,2,3,4,5 --max-tokens 4 --ignore-eos --json";
-        shell_ok("rm -rf narrow && minx-convert %s narrow --to container --dtype %s", original, cases[i].dtype);
+        const char *generate = "minx-generate quantized --ids 1,2,3,4,5 --max-tokens 4 --ignore-eos --json";
+        shell_ok("rm -rf quantized && minx-convert %s quantized --to container --dtype %s", original, cases[i].dtype);
         json_t *fast = json_parse_or_fail(shell_ok("%s %s", cases[i].launcher, generate).out);
         json_t *exact = json_parse_or_fail(shell_ok("%s --device cpu", generate).out);
         cr_expect(json_equal(json_at(fast, "ids"), json_at(exact, "ids")), "%s", cases[i].family);
@@ -108,7 +108,7 @@ Test(gpu, fast_numerics_keep_quantized_weights_in_their_bytes)
             const char *path = pool_format(test_pool(), "logprobs.%d", token);
             cr_expect_float_eq(NUMBER_AT(fast, path), NUMBER_AT(exact, path), 0x1p-5, "%s, %s", cases[i].family, path);
         }
-        cr_expect_lt(resident_bytes("narrow"), resident_bytes(original), "%s", cases[i].family);
+        cr_expect_lt(resident_bytes("quantized"), resident_bytes(original), "%s", cases[i].family);
     }
 }
 

@@ -1,4 +1,4 @@
-/* Runs one step of training or one pass of decoding on the recorder, with the code and the options of the programs. */
+/* Runs one step of training or of decoding on the recorder, with the code and the options of the programs. */
 #pragma once
 
 #include "launch/common/program.h"

@@ -45,7 +45,7 @@ bool recording_start(const Session *session, const char *path, int64_t rank, Err
     module_kernels = session->backend->kernels;
     KERNEL_LIST(KERNEL_REPLACE)
     session->backend->kernels.copy = announce_rows_copy;
-    /* It stays open until the process ends, since closing the back end makes calls too. */
+    /* It stays open until the process ends, since closing the backend makes calls too. */
     FILE *trace = session->world->rank == rank ? fopen(path, "w") : NULL;
     bool ok = trace || session->world->rank != rank || FAIL_RUN(error, "cannot write %s: %s", path, strerror(errno));
     recorder_start(trace);

@@ -36,11 +36,11 @@ template <typename Layout> Layout &shared_memory()
     return *static_cast<Layout *>(emulator_shared_memory(sizeof(Layout)));
 }
 
-template <typename Value> Value *global_checked(Value *place)
+template <typename Value> Value *global_checked(Value *address)
 {
-    REQUIRE((uintptr_t)place % alignof(Value) == 0, "a kernel's access to global memory is misaligned");
-    emulator_require_device(place, sizeof(Value));
-    return place;
+    REQUIRE((uintptr_t)address % alignof(Value) == 0, "a kernel's access to global memory is misaligned");
+    emulator_require_device(address, sizeof(Value));
+    return address;
 }
 
 template <typename Value> Value global_load(const Value *from)
