@@ -317,7 +317,7 @@ algorithms:
     source: Levenshtein, Binary codes capable of correcting deletions, insertions, and reversals
     revision: "1966"
     licence: none
-    where: core/text.c
+    where: core/string_list.c
     differs: ignores case
   - name: Blocked matmul
     source: Goto and van de Geijn, Anatomy of high-performance matrix multiplication
