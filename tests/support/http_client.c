@@ -6,7 +6,7 @@
 
 #include "core/buffer.h"
 
-enum { PATIENCE_SECONDS = 200 };
+enum { TIMEOUT_SECONDS = 200 };
 
 static size_t body_collect(char *bytes, size_t size, size_t count, void *buffer)
 {
@@ -14,36 +14,37 @@ static size_t body_collect(char *bytes, size_t size, size_t count, void *buffer)
     return count;
 }
 
-static const char *buffer_keep(Pool *pool, Buffer buffer)
+static const char *buffer_to_string(Pool *pool, Buffer buffer)
 {
     const char *text = text_copy(pool, buffer_text(&buffer)).bytes;
     free(buffer.bytes);
     return text;
 }
 
-ClientResponse client_request(Pool *pool, int port, const char *method, const char *path, const char *header,
+ClientResponse client_request(Pool *pool, int port, const char *method, const char *path, const char *headers,
                               const char *body)
 {
-    Buffer answer = {0};
+    Buffer received = {0};
     long status = 0;
     CURL *curl = curl_easy_init();
-    struct curl_slist *headers = NULL;
-    for (char *rest = header ? pool_format(pool, "%s", header) : NULL; rest;)
-        headers = curl_slist_append(headers, strsep(&rest, "\n"));
+    struct curl_slist *header_list = NULL;
+    char *rest = headers ? pool_format(pool, "%s", headers) : NULL;
+    while (rest)
+        header_list = curl_slist_append(header_list, strsep(&rest, "\n"));
     curl_easy_setopt(curl, CURLOPT_URL, pool_format(pool, "http://127.0.0.1:%d%s", port, path));
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT, (long)PATIENCE_SECONDS);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT, (long)TIMEOUT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, header_list);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, body_collect);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &answer);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &received);
     if (body)
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body);
     if (curl_easy_perform(curl) == CURLE_OK)
         curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
     curl_easy_cleanup(curl);
-    curl_slist_free_all(headers);
-    return (ClientResponse){(int)status, buffer_keep(pool, answer)};
+    curl_slist_free_all(header_list);
+    return (ClientResponse){(int)status, buffer_to_string(pool, received)};
 }
 
 int client_send_raw(int port, const char *bytes)
@@ -51,8 +52,8 @@ int client_send_raw(int port, const char *bytes)
     struct sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
     int opened = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     ASSERT(opened >= 0 && connect(opened, (struct sockaddr *)&address, sizeof address) == 0);
-    setsockopt(opened, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){PATIENCE_SECONDS}, sizeof(struct timeval));
-    /* The server may refuse before it has read all. */
+    setsockopt(opened, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){TIMEOUT_SECONDS}, sizeof(struct timeval));
+    /* This may fail, since the server can reject a request before it has read all of it. */
     send(opened, bytes, strlen(bytes), MSG_NOSIGNAL);
     return opened;
 }
@@ -65,14 +66,22 @@ int client_send_post(Pool *pool, int port, const char *path, const char *body)
 
 ClientResponse client_read_response(Pool *pool, int socket)
 {
-    Buffer answer = {0};
-    char piece[4096];
-    for (ssize_t size; (size = read(socket, piece, sizeof piece)) > 0;)
-        buffer_append(&answer, (Text){piece, size});
+    Buffer received = {0};
+    while (true) {
+        char piece[4096];
+        ssize_t size = read(socket, piece, sizeof piece);
+        if (size <= 0)
+            break;
+        buffer_append(&received, (Text){piece, size});
+    }
     close(socket);
-    const char *text = buffer_keep(pool, answer);
-    const char *gap = strstr(text, "\r\n\r\n");
-    return gap ? (ClientResponse){(int)strtol(text + strlen("HTTP/1.1"), NULL, 10), gap + 4,
-                                  pool_strndup(pool, text, (size_t)(gap + 2 - text))}
-               : (ClientResponse){0, text};
+    const char *text = buffer_to_string(pool, received);
+    const char *head_end = strstr(text, "\r\n\r\n");
+    if (!head_end)
+        return (ClientResponse){.status = 0, .body = text};
+    return (ClientResponse){
+        .status = (int)strtol(text + strlen("HTTP/1.1"), NULL, 10),
+        .body = head_end + strlen("\r\n\r\n"),
+        .head = pool_strndup(pool, text, (size_t)(head_end - text) + strlen("\r\n")),
+    };
 }

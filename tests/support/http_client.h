@@ -1,23 +1,23 @@
-/* A client for servers on loopback: libcurl for requests as they should be, and a bare socket for all else. */
+/* An HTTP client for servers on loopback. It uses libcurl for well-formed requests, and a bare socket for all else. */
 #pragma once
 
 #include "core/memory/pool.h"
 
 typedef struct {
-    int status; /* 0 if no whole answer came */
+    int status; /* 0 if no whole response came */
     const char *body;
-    const char *head; /* only from client_read_response */
+    const char *head; /* the status line and the headers; only client_read_response sets it */
 } ClientResponse;
 
-/* The header, which may be several with line feeds between, and the body may be NULL. */
-ClientResponse client_request(Pool *pool, int port, const char *method, const char *path, const char *header,
+/* Sends a request and waits for its response. `headers` are separated by line feeds. They and the body may be NULL. */
+ClientResponse client_request(Pool *pool, int port, const char *method, const char *path, const char *headers,
                               const char *body);
 
-/* Connects and sends the bytes. Closing the socket hangs up. */
+/* Connects, sends the bytes, and returns the socket. Closing it disconnects. */
 int client_send_raw(int port, const char *bytes);
 
-/* A POST in HTTP/1.0, whose answer ends with the connection. */
+/* Does the same with a POST in HTTP/1.0, whose response ends with the connection. */
 int client_send_post(Pool *pool, int port, const char *path, const char *body);
 
-/* Reads until the server closes the connection, and closes it too. The body holds any further answers. */
+/* Reads until the server closes the connection, and closes the socket. The body includes any further responses. */
 ClientResponse client_read_response(Pool *pool, int socket);

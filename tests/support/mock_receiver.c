@@ -11,39 +11,48 @@ static json_t *request_read(FILE *stream)
     char line[4096];
     char path[4096] = "";
     size_t size = 0;
+    static const char length_header[] = "Content-Length:";
     while (fgets(line, sizeof line, stream) && line[0] != '\r') {
         if (!path[0])
             sscanf(line, "POST %4095s", path);
-        if (strncmp(line, "Content-Length:", 15) == 0)
-            size = strtoul(line + 15, NULL, 10);
+        if (strncmp(line, length_header, strlen(length_header)) == 0)
+            size = strtoul(line + strlen(length_header), NULL, 10);
     }
     char *body = malloc(size + 1);
     ASSERT(body);
-    json_t *request =
-        json_pack("{s:s,s:o?}", "path", path, "body", json_loadb(body, fread(body, 1, size, stream), 0, NULL));
+    size = fread(body, 1, size, stream);
+    json_t *request = json_pack("{s:s,s:o?}", "path", path, "body", json_loadb(body, size, 0, NULL));
     free(body);
     return request;
+}
+
+static int status_choose(MockReceiver *receiver)
+{
+    if (receiver->failures > 0) {
+        receiver->failures--;
+        return 500;
+    }
+    return receiver->redirect ? 307 : 200;
 }
 
 static void *receiver_run(void *context)
 {
     MockReceiver *receiver = context;
-    for (int client; (client = accept4(receiver->socket, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
+    while (true) {
+        int client = accept4(receiver->socket, NULL, NULL, SOCK_CLOEXEC);
+        if (client < 0)
+            return NULL;
         FILE *stream = fdopen(client, "r");
         json_t *request = request_read(stream);
-        char answer[512];
-        int size = snprintf(answer, sizeof answer, "HTTP/1.1 %d X\r\nLocation: %s\r\nConnection: close\r\n\r\n",
-                            receiver->refusals-- > 0 ? 500
-                            : receiver->redirect     ? 307
-                                                     : 200,
-                            receiver->redirect ? receiver->redirect : "/");
-        send(client, answer, (size_t)size, MSG_NOSIGNAL);
+        char response[512];
+        int size = snprintf(response, sizeof response, "HTTP/1.1 %d X\r\nLocation: %s\r\nConnection: close\r\n\r\n",
+                            status_choose(receiver), receiver->redirect ? receiver->redirect : "/");
+        send(client, response, (size_t)size, MSG_NOSIGNAL);
         fclose(stream);
         pthread_mutex_lock(&receiver->mutex);
         json_array_append_new(receiver->received, request);
         pthread_mutex_unlock(&receiver->mutex);
     }
-    return NULL;
 }
 
 void mock_receiver_start_silent(MockReceiver *receiver)
@@ -76,12 +85,12 @@ void mock_receiver_start(MockReceiver *receiver)
 
 json_t *mock_receiver_await(MockReceiver *receiver, size_t count)
 {
-    for (json_t *copy = NULL;; usleep(2000)) {
+    while (true) {
         pthread_mutex_lock(&receiver->mutex);
-        if (json_array_size(receiver->received) >= count)
-            copy = json_deep_copy(receiver->received);
+        json_t *copy = json_array_size(receiver->received) >= count ? json_deep_copy(receiver->received) : NULL;
         pthread_mutex_unlock(&receiver->mutex);
         if (copy)
             return json_own(test_pool(), copy);
+        usleep(2000);
     }
 }

@@ -1,4 +1,4 @@
-/* Takes callbacks on loopback, one at a time, and keeps them. */
+/* An HTTP server on loopback that records the callbacks of proofs, one at a time. */
 #pragma once
 
 #include <jansson.h>
@@ -6,19 +6,22 @@
 #include <stdatomic.h>
 
 typedef struct {
-    const char *redirect; /* if set, every request is sent on to this URL */
-    atomic_int refusals;  /* so many requests get status 500 */
-    int port;
+    /* A test may set these two. */
+    const char *redirect; /* every request is redirected to this URL */
+    atomic_int failures;  /* the first so many requests get status 500 */
 
+    int port;
     int socket;
     pthread_t thread;
     pthread_mutex_t mutex;
     json_t *received;
 } MockReceiver;
 
-/* It must last until the test has ended. One that is silent takes connections, and never reads them. */
+/* The receiver must last until the test has ended. */
 void mock_receiver_start(MockReceiver *receiver);
+
+/* Starts one that takes connections, and never reads from them. */
 void mock_receiver_start_silent(MockReceiver *receiver);
 
-/* Waits for so many requests, and gives a copy of all so far. Each has its `path` and its `body`. */
+/* Waits for `count` requests, and returns a copy of all so far. Each has a `path` and a `body`. */
 json_t *mock_receiver_await(MockReceiver *receiver, size_t count);

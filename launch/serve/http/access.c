@@ -33,17 +33,23 @@ static const char *origin_normalize(Pool *pool, const char *text)
 {
     CURLU *url = curl_url();
     ASSERT(url);
-    char *normalized = NULL;
-    const char *origin = NULL;
-    if (!strpbrk(text, "@?#" WILDCARD) &&
-        curl_url_set(url, CURLUPART_URL, text, CURLU_NON_SUPPORT_SCHEME) == CURLUE_OK &&
-        curl_url_get(url, CURLUPART_URL, &normalized, CURLU_NO_DEFAULT_PORT) == CURLUE_OK) {
-        const char *host = strchr(normalized, '/') + strlen("//");
-        const char *path = strchrnul(host, '/');
-        if (path > host && strlen(path) <= 1)
-            origin = pool_strndup(pool, normalized, (size_t)(path - normalized));
+    char *scheme = NULL;
+    char *host = NULL;
+    char *port = NULL;
+    char *path = NULL;
+    if (curl_url_set(url, CURLUPART_URL, text, CURLU_NON_SUPPORT_SCHEME) == CURLUE_OK) {
+        curl_url_get(url, CURLUPART_SCHEME, &scheme, 0);
+        curl_url_get(url, CURLUPART_HOST, &host, 0);
+        curl_url_get(url, CURLUPART_PORT, &port, CURLU_NO_DEFAULT_PORT);
+        curl_url_get(url, CURLUPART_PATH, &path, 0);
     }
-    curl_free(normalized);
+    const char *origin = NULL;
+    if (scheme && host && path && strcmp(path, "/") == 0 && !strpbrk(text, "@?#" WILDCARD))
+        origin = pool_format(pool, "%s://%s%s%s", scheme, host, port ? ":" : "", port ? port : "");
+    curl_free(scheme);
+    curl_free(host);
+    curl_free(port);
+    curl_free(path);
     curl_url_cleanup(url);
     return origin;
 }

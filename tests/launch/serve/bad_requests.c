@@ -1,15 +1,17 @@
-/* What minx-serve refuses, and how it says so. */
+/* The requests that minx-serve rejects, and the status, message and OpenAI error code of each. */
 #include <unistd.h>
 
 #include "tests/launch/support/test_server.h"
 
-SHELL_SUITE(serve_refusals);
+SHELL_SUITE(serve_bad_requests);
 
-#define USER "'messages': [{'role': 'user', 'content': 'a'}]"
+#define USER_MESSAGE "'messages': [{'role': 'user', 'content': 'a'}]"
 
-Test(serve_refusals, a_bad_body_gets_400_and_its_cause)
+Test(serve_bad_requests, a_bad_body_gets_400_and_its_cause)
 {
-    const char *const cases[][3] = {
+    const struct {
+        const char *route, *body, *message;
+    } cases[] = {
         {COMPLETIONS_ROUTE, "", "not valid JSON"},
         {COMPLETIONS_ROUTE, "{'prompt': '\xff'}", "not valid JSON"},
         {COMPLETIONS_ROUTE, "[]", "must be a JSON object"},
@@ -35,10 +37,11 @@ Test(serve_refusals, a_bad_body_gets_400_and_its_cause)
         {COMPLETIONS_ROUTE, "{'prompt': 'a', 'temprature': 0}", "did you mean 'temperature'?"},
         {COMPLETIONS_ROUTE, "{'prompt': 'a', 'suffix': 'b'}", "suffix is not supported"},
         {COMPLETIONS_ROUTE, "{'prompt': 'a', 'best_of': 2}", "best_of is not supported"},
-        {CHAT_ROUTE, "{" USER ", 'tools': [{}]}", "tools is not supported"},
-        {CHAT_ROUTE, "{" USER ", 'response_format': {'type': 'json_object'}}", "response_format is not supported"},
-        {CHAT_ROUTE, "{" USER ", 'top_logprobs': 1}", "needs logprobs"},
-        {CHAT_ROUTE, "{" USER ", 'chat_template_kwargs': 1}", "must be an object"},
+        {CHAT_ROUTE, "{" USER_MESSAGE ", 'tools': [{}]}", "tools is not supported"},
+        {CHAT_ROUTE, "{" USER_MESSAGE ", 'response_format': {'type': 'json_object'}}",
+         "response_format is not supported"},
+        {CHAT_ROUTE, "{" USER_MESSAGE ", 'top_logprobs': 1}", "needs logprobs"},
+        {CHAT_ROUTE, "{" USER_MESSAGE ", 'chat_template_kwargs': 1}", "must be an object"},
         {CHAT_ROUTE, "{'messages': []}", "at least one message"},
         {CHAT_ROUTE, "{'messages': ['a']}", "messages[0] must be"},
         {CHAT_ROUTE, "{'messages': [{'role': 'user', 'content': [{'type': 'image_url'}]}]}", "of the type text"},
@@ -48,23 +51,29 @@ Test(serve_refusals, a_bad_body_gets_400_and_its_cause)
     tiny_model_create();
     server_start(0, "tiny --max-sequences 2 --max-queue 8 " LARGE_CONTEXT);
     for (int i = 0; i < COUNT_OF(cases); i++)
-        expect_api_error(server_post(cases[i][0], cases[i][1]), 400, cases[i][2]);
-    post_json(CHAT_ROUTE, "\xef\xbb\xbf{" USER ", 'max_tokens': 1, 'tools': [], 'tool_choice': 'none', 'user': 'me', "
-                          "'response_format': {'type': 'text'}, 'best_of': 1, 'echo': false}");
+        expect_api_error(server_post(cases[i].route, cases[i].body), 400, cases[i].message);
+    /* A byte-order mark is accepted, and so are unsupported fields whose values turn them off. */
+    post_json(CHAT_ROUTE,
+              "\xef\xbb\xbf{" USER_MESSAGE ", 'max_tokens': 1, 'tools': [], 'tool_choice': 'none', 'user': 'me', "
+              "'response_format': {'type': 'text'}, 'best_of': 1, 'echo': false}");
     server_stop();
 }
 
-static void expect_blame(ClientResponse response, const char *code, const char *param)
+static void expect_error_details(ClientResponse response, const char *code, const char *param)
 {
-    json_t *failure = json_at(json_parse_or_fail(response.body), "error");
-    cr_expect_str_eq(TEXT_AT(failure, "code"), code, "%s", response.body);
-    EXPECT_JSON(json_own(test_pool(), json_pack("[O]", json_at(failure, "param"))),
+    json_t *error = json_at(json_parse_or_fail(response.body), "error");
+    cr_expect_str_eq(TEXT_AT(error, "code"), code, "%s", response.body);
+    EXPECT_JSON(json_own(test_pool(), json_pack("[O]", json_at(error, "param"))),
                 param ? quoted("['%s']", param) : "[null]");
 }
 
-Test(serve_refusals, a_field_is_obeyed_or_refused_at_every_depth_with_openai_s_code_and_its_path)
+typedef struct {
+    const char *json, *code, *param;
+} ErrorCase;
+
+Test(serve_bad_requests, a_field_is_obeyed_or_rejected_at_every_depth_with_openai_s_code_and_its_path)
 {
-    static const char *const cases[][3] = {
+    static const ErrorCase fields[] = {
         {"'max_tokens': '1_0'", "invalid_type", "max_tokens"},
         {"'temperature': '0'", "invalid_type", "temperature"},
         {"'stream': 'no'", "invalid_type", "stream"},
@@ -86,7 +95,7 @@ Test(serve_refusals, a_field_is_obeyed_or_refused_at_every_depth_with_openai_s_c
         {"'chat_template_kwargs': {'add_generation_prompt': false}", "unsupported_parameter",
          "chat_template_kwargs.add_generation_prompt"},
     };
-    static const char *const messages[][3] = {
+    static const ErrorCase messages[] = {
         {"", "empty_array", "messages"},
         {"{'role': 'wizard', 'content': 'a'}", "invalid_value", "messages"},
         {"{'role': 'user', 'contents': 'a'}", "unknown_parameter", "messages[0].contents"},
@@ -98,25 +107,26 @@ Test(serve_refusals, a_field_is_obeyed_or_refused_at_every_depth_with_openai_s_c
     };
     tiny_model_create();
     server_start(0, "tiny --max-context 64");
-    for (int i = 0; i < COUNT_OF(cases); i++)
-        expect_blame(server_post(CHAT_ROUTE, quoted("{" USER ", %s}", cases[i][0])), cases[i][1], cases[i][2]);
+    for (int i = 0; i < COUNT_OF(fields); i++)
+        expect_error_details(server_post(CHAT_ROUTE, quoted("{" USER_MESSAGE ", %s}", fields[i].json)), fields[i].code,
+                             fields[i].param);
     for (int i = 0; i < COUNT_OF(messages); i++)
-        expect_blame(server_post(CHAT_ROUTE, quoted("{'messages': [%s]}", messages[i][0])), messages[i][1],
-                     messages[i][2]);
-    expect_blame(server_post(COMPLETIONS_ROUTE, "{}"), "missing_required_parameter", "prompt");
-    expect_blame(server_post(COMPLETIONS_ROUTE, "{"), "invalid_json", NULL);
-    expect_blame(server_get("/v1/engines"), "unknown_url", NULL);
-    post_json(CHAT_ROUTE, "{" USER ", 'max_tokens': 1.0, 'stream_options': {'include_obfuscation': false, 'a': null}}");
+        expect_error_details(server_post(CHAT_ROUTE, quoted("{'messages': [%s]}", messages[i].json)), messages[i].code,
+                             messages[i].param);
+    expect_error_details(server_post(COMPLETIONS_ROUTE, "{}"), "missing_required_parameter", "prompt");
+    expect_error_details(server_post(COMPLETIONS_ROUTE, "{"), "invalid_json", NULL);
+    expect_error_details(server_get("/v1/engines"), "unknown_url", NULL);
+    post_json(CHAT_ROUTE,
+              "{" USER_MESSAGE ", 'max_tokens': 1.0, 'stream_options': {'include_obfuscation': false, 'a': null}}");
     server_stop();
 }
 
-static ClientResponse head_of(const char *path)
+static ClientResponse head_request(const char *path)
 {
-    return client_read_response(test_pool(),
-                                client_send_raw(test_server.port, quoted("HEAD %s HTTP/1.0\r\n\r\n", path)));
+    return server_read(server_send_raw(quoted("HEAD %s HTTP/1.0\r\n\r\n", path)));
 }
 
-Test(serve_refusals, a_model_is_found_by_its_name_and_head_goes_wherever_get_does)
+Test(serve_bad_requests, a_model_is_found_by_its_name_and_head_goes_wherever_get_does)
 {
     tiny_model_create();
     server_start(0, "tiny --max-context 64 --served-model-name us/a+b");
@@ -124,42 +134,39 @@ Test(serve_refusals, a_model_is_found_by_its_name_and_head_goes_wherever_get_doe
     expect_json_equal(json_parse_or_fail(server_get("/v1/models/us/a+b").body), listed);
     expect_json_equal(json_parse_or_fail(server_get("/v1/models/us%2Fa%2Bb").body), listed);
     expect_api_error(server_get("/v1/models/us/a+b%00"), 404, "ask for 'us/a+b'");
-    expect_blame(server_get("/v1/models/tiny"), "model_not_found", "model");
-    cr_expect_eq(head_of("/health").status, 200);
-    cr_expect_str_empty(head_of("/health").body);
-    cr_expect_eq(head_of("/v1/models/tiny").status, 404);
-    cr_expect_eq(head_of("http://localhost:8000/v1/models").status, 200);
-    cr_expect_eq(head_of("http://localhost").status, 404);
-    cr_expect_eq(head_of(COMPLETIONS_ROUTE).status, 405);
+    expect_error_details(server_get("/v1/models/tiny"), "model_not_found", "model");
+    cr_expect_eq(head_request("/health").status, 200);
+    cr_expect_str_empty(head_request("/health").body);
+    cr_expect_eq(head_request("/v1/models/tiny").status, 404);
+    cr_expect_eq(head_request("http://localhost:8000/v1/models").status, 200);
+    cr_expect_eq(head_request("http://localhost").status, 404);
+    cr_expect_eq(head_request(COMPLETIONS_ROUTE).status, 405);
     server_stop();
 }
 
-Test(serve_refusals, whatever_is_wrong_with_a_request_comes_in_one_shape)
+Test(serve_bad_requests, errors_of_routing_size_and_load_have_openai_s_shape_too)
 {
     tiny_model_create();
     shell_ok("rm tiny/chat_template.jinja");
     server_start(0, "tiny --served-model-name mine --max-sequences 1 --max-queue 1 " LARGE_CONTEXT);
     cr_expect_str_eq(TEXT_AT(json_parse_or_fail(server_get("/v1/models?a=b").body), "data.0.id"), "mine");
     expect_api_error(server_post(COMPLETIONS_ROUTE, "{'model': 'tiny', 'prompt': 'a'}"), 404, "ask for 'mine'");
-    expect_api_error(server_post(CHAT_ROUTE, "{'model': 'mine', " USER "}"), 400, "mine has no chat template");
+    expect_api_error(server_post(CHAT_ROUTE, "{'model': 'mine', " USER_MESSAGE "}"), 400, "mine has no chat template");
     expect_api_error(server_get("/completions"), 404, "no route '/completions'");
     expect_api_error(server_get(COMPLETIONS_ROUTE), 405, "takes only POST");
-    expect_api_error(client_request(test_pool(), test_server.port, "BREW", "/health", NULL, NULL), 405,
-                     "takes only GET");
+    expect_api_error(server_request("BREW", "/health", NULL, NULL), 405, "takes only GET");
     expect_api_error(server_get(quoted("/%s", repeated("a", 4096))), 414, "at most 4096 bytes");
     const char *zipped = "POST /tokenize HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: gzip\r\n\r\n";
-    cr_expect_eq(client_read_response(test_pool(), client_send_raw(test_server.port, zipped)).status, 400);
-    const char *largest = quoted("{'prompt': 'a'%s}", repeated(" ", 16 * MIB - 15));
+    cr_expect_eq(server_read(server_send_raw(zipped)).status, 400);
+    const char *largest = quoted("{'prompt': 'a'%s}", repeated(" ", 16 * MIB - (int64_t)strlen("{'prompt': 'a'}")));
     const char *larger = quoted("%s ", largest);
     post_json(COMPLETIONS_ROUTE, largest);
-    expect_api_error(client_request(test_pool(), test_server.port, "POST", COMPLETIONS_ROUTE, "Expect:", larger), 413,
-                     "at most 16.0 MiB");
+    expect_api_error(server_request("POST", COMPLETIONS_ROUTE, "Expect:", larger), 413, "at most 16.0 MiB");
     const char *chunked = "Transfer-Encoding: chunked";
-    cr_expect_eq(client_request(test_pool(), test_server.port, "POST", COMPLETIONS_ROUTE, chunked, largest).status,
-                 200);
-    expect_api_error(client_request(test_pool(), test_server.port, "POST", COMPLETIONS_ROUTE, chunked, larger), 413,
-                     "at most 16.0 MiB");
+    cr_expect_eq(server_request("POST", COMPLETIONS_ROUTE, chunked, largest).status, 200);
+    expect_api_error(server_request("POST", COMPLETIONS_ROUTE, chunked, larger), 413, "at most 16.0 MiB");
 
+    /* Its two choices fill the batch and the queue. */
     int both = server_send(COMPLETIONS_ROUTE, "{" ENDLESS_FIELDS ", 'n': 2}");
     metric_await("minx_sequences_running", 1);
     expect_api_error(server_post(COMPLETIONS_ROUTE, "{'prompt': 'a', 'stream': true}"), 429, "queue is full");
@@ -169,7 +176,7 @@ Test(serve_refusals, whatever_is_wrong_with_a_request_comes_in_one_shape)
     server_stop();
 }
 
-Test(serve_refusals, a_server_that_cannot_work_does_not_start)
+Test(serve_bad_requests, a_server_that_cannot_work_does_not_start)
 {
     tiny_model_create();
     server_start(0, "tiny --max-context 64");

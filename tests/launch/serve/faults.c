@@ -1,4 +1,4 @@
-/* minx-serve among clients that leave or dawdle, signals, and ranks that die. */
+/* minx-serve with clients that disconnect or are slow, with graceful shutdown, and with ranks that die or stall. */
 #include <poll.h>
 #include <signal.h>
 #include <sys/resource.h>
@@ -7,20 +7,20 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "core/math/random.h"
+#include "core/math/rng.h"
 #include "tests/launch/support/test_server.h"
 
 SHELL_SUITE(serve_faults);
 
 #define ABANDONED "minx_requests_total{route='" COMPLETIONS_ROUTE "',status='499'}"
-#define CONTENT_LENGTH "POST " COMPLETIONS_ROUTE " HTTP/1.1\r\nHost: localhost\r\nContent-Length: "
+#define POST_WITH_LENGTH "POST " COMPLETIONS_ROUTE " HTTP/1.1\r\nHost: localhost\r\nContent-Length: "
 
 static bool is_readable(int socket, int milliseconds)
 {
     return poll(&(struct pollfd){socket, POLLIN}, 1, milliseconds) == 1;
 }
 
-/* Returns once its first tokens have come. */
+/* Starts a streamed completion, and returns its socket once the first tokens have come. */
 static int stream_begin(const char *fields)
 {
     int socket = server_send(COMPLETIONS_ROUTE, quoted("{'stream': true, %s}", fields));
@@ -30,12 +30,12 @@ static int stream_begin(const char *fields)
 
 static void expect_stream_failure(int socket, const char *fragment)
 {
-    const char *last = strstr(client_read_response(test_pool(), socket).body, "data: {\"error\"");
+    const char *last = strstr(server_read(socket).body, "data: {\"error\"");
     cr_assert_not_null(last);
     expect_api_error((ClientResponse){503, last + strlen("data: ")}, 503, fragment);
 }
 
-Test(serve_faults, work_stops_when_a_client_hangs_up_in_prefill_queued_or_unstreamed)
+Test(serve_faults, work_stops_when_a_client_disconnects_in_prefill_queued_or_unstreamed)
 {
     tiny_model_create();
     server_start(2, "tiny --tensor 1 --max-sequences 1 --pass-tokens 1 " LARGE_CONTEXT);
@@ -60,19 +60,21 @@ Test(serve_faults, work_stops_when_a_client_hangs_up_in_prefill_queued_or_unstre
     server_stop();
 }
 
-Test(serve_faults, a_client_that_dawdles_is_dropped_and_one_that_waits_is_not)
+Test(serve_faults, a_slow_client_times_out_and_one_that_waits_for_the_server_does_not)
 {
     tiny_model_create();
     server_start(0, "tiny --client-timeout 0.5 --max-sequences 1 " LARGE_CONTEXT);
     int waiting = server_send(COMPLETIONS_ROUTE, "{" ENDLESS_FIELDS "}");
-    int dripping = client_send_raw(test_server.port, CONTENT_LENGTH "100000\r\n\r\n");
+    /* This client sends its body a byte at a time. */
+    int dripping = server_send_raw(POST_WITH_LENGTH "100000\r\n\r\n");
     for (int drops = 0; !is_readable(dripping, 50); drops++)
         cr_assert(drops < 2000 && send(dripping, " ", 1, MSG_NOSIGNAL) != 0);
-    cr_expect_eq(client_read_response(test_pool(), dripping).status, 0);
+    cr_expect_eq(server_read(dripping).status, 0);
     metric_await(ABANDONED, 1);
     cr_expect(!is_readable(waiting, 100));
     close(waiting);
     metric_await(ABANDONED, 2);
+    /* This client never reads its stream. */
     int deaf = stream_begin("'prompt': 'a', 'ignore_eos': true, 'max_tokens': 400, 'n': 128, 'logprobs': 20");
     metric_await(ABANDONED, 3);
     close(deaf);
@@ -82,24 +84,26 @@ Test(serve_faults, a_client_that_dawdles_is_dropped_and_one_that_waits_is_not)
 
 Test(serve_faults, a_client_that_reads_late_misses_nothing_and_requests_may_be_pipelined)
 {
-    const char *fields = "'prompt': 'a', 'ignore_eos': true, 'max_tokens': 200, 'n': 64, 'logprobs': 20";
+    enum { N = 64, MAX_TOKENS = 200 };
+    const char *fields =
+        quoted("'prompt': 'a', 'ignore_eos': true, 'max_tokens': %d, 'n': %d, 'logprobs': 20", MAX_TOKENS, N);
     tiny_model_create();
     server_start(0, "tiny --max-context 256");
     int late = stream_begin(fields);
-    metric_await("minx_generated_tokens_total", 64 * 200);
+    metric_await("minx_generated_tokens_total", N * MAX_TOKENS);
     int finished = 0;
-    const char *body = client_read_response(test_pool(), late).body;
-    for (const char *at = body; (at = strstr(at + 1, "\"finish_reason\":\"length\""));)
+    const char *body = server_read(late).body;
+    const char *finish = "\"finish_reason\":\"length\"";
+    for (const char *at = strstr(body, finish); at; at = strstr(at + 1, finish))
         finished++;
-    cr_expect(finished == 64 && strstr(body, "data: [DONE]"));
-    int both =
-        client_send_raw(test_server.port, CONTENT_LENGTH "15\r\n\r\n{\"prompt\": \"a\"}GET /health HTTP/1.0\r\n\r\n");
-    body = client_read_response(test_pool(), both).body;
+    cr_expect(finished == N && strstr(body, "data: [DONE]"));
+    int both = server_send_raw(POST_WITH_LENGTH "15\r\n\r\n{\"prompt\": \"a\"}GET /health HTTP/1.0\r\n\r\n");
+    body = server_read(both).body;
     cr_expect(strstr(body, "text_completion") && strstr(body, "{\"status\":\"ok\"}"), "%s", body);
     server_stop();
 }
 
-static double processor_seconds(int rank)
+static double cpu_seconds(int rank)
 {
     clockid_t clock;
     struct timespec used;
@@ -116,6 +120,7 @@ Test(serve_faults, a_slow_template_holds_up_no_other_request_and_ends_with_its_c
     metric_await("minx_requests_open", 1);
     cr_expect_gt(json_array_size(post_stream(COMPLETIONS_ROUTE, "{'prompt': 'a'}")), 0);
     cr_expect(!is_readable(slow, 0));
+    /* Three more occupy the remaining workers. */
     int more[3];
     for (int i = 0; i < COUNT_OF(more); i++)
         more[i] = server_send(CHAT_ROUTE, SPIN_REQUEST);
@@ -129,12 +134,12 @@ Test(serve_faults, a_slow_template_holds_up_no_other_request_and_ends_with_its_c
     kill(test_server.run.process, SIGTERM);
     while (server_get("/health").status == 200)
         usleep(2000);
-    double before = processor_seconds(0);
+    double before = cpu_seconds(0);
     kill(test_server.run.process, SIGTERM);
-    expect_api_error(client_read_response(test_pool(), slow), 503, "a second signal");
+    expect_api_error(server_read(slow), 503, "a second signal");
     siginfo_t ended;
     ASSERT(waitid(P_PID, test_server.run.process, &ended, WEXITED | WNOWAIT) == 0);
-    cr_expect_lt(processor_seconds(0) - before, 1.0);
+    cr_expect_lt(cpu_seconds(0) - before, 1.0);
     shell_finish(&test_server.run);
     expect_exit(test_server.run, 1, "a second signal stopped the server");
 }
@@ -146,16 +151,18 @@ static void expect_drain(int ranks, int signal)
     int running = stream_begin(ENDLESS_FIELDS);
     int waiting = server_send(COMPLETIONS_ROUTE, "{'prompt': 'a', 'ignore_eos': true}");
     metric_await("minx_sequences_waiting", 1);
-    for (int rank = 0; signal == SIGTERM && rank < ranks; rank++)
-        kill(server_pid(rank), signal);
-    if (signal != SIGTERM)
+    /* SIGTERM to mpirun would abort the job, so it goes to the ranks themselves. */
+    if (signal == SIGTERM) {
+        for (int rank = 0; rank < ranks; rank++)
+            kill(server_pid(rank), signal);
+    } else {
         kill(test_server.run.process, signal);
+    }
     while (server_get("/health").status == 200)
         usleep(2000);
     expect_api_error(server_post(COMPLETIONS_ROUTE, "{'prompt': 'a'}"), 503, "shutting down");
     close(running);
-    cr_expect_eq(
-        INTEGER_AT(json_parse_or_fail(client_read_response(test_pool(), waiting).body), "usage.completion_tokens"), 16);
+    cr_expect_eq(INTEGER_AT(json_parse_or_fail(server_read(waiting).body), "usage.completion_tokens"), 16);
     shell_finish(&test_server.run);
     expect_exit(test_server.run, 0, "finishing 2 open requests");
 }
@@ -183,11 +190,12 @@ Test(serve_faults, a_second_signal_ends_open_requests_with_an_error)
 /* Signals rank 1 while a streamed request and a plain one are open, and waits for the job to end. */
 static void expect_requests_to_fail_with_rank(int signal, const char *message)
 {
-    int streamed = stream_begin(ENDLESS_FIELDS), unstreamed = server_send(COMPLETIONS_ROUTE, "{" ENDLESS_FIELDS "}");
+    int streamed = stream_begin(ENDLESS_FIELDS);
+    int unstreamed = server_send(COMPLETIONS_ROUTE, "{" ENDLESS_FIELDS "}");
     metric_await("minx_sequences_running", 2);
     kill(server_pid(1), signal);
     expect_stream_failure(streamed, message);
-    expect_api_error(client_read_response(test_pool(), unstreamed), 503, message);
+    expect_api_error(server_read(unstreamed), 503, message);
     shell_finish(&test_server.run);
 }
 
@@ -195,9 +203,9 @@ Test(serve_faults, idle_ranks_sleep_and_a_killed_one_ends_open_requests_with_an_
 {
     tiny_model_create();
     server_start(2, "tiny " LARGE_CONTEXT);
-    double before = processor_seconds(0) + processor_seconds(1);
+    double before = cpu_seconds(0) + cpu_seconds(1);
     sleep(1);
-    cr_expect_lt(processor_seconds(0) + processor_seconds(1) - before, 0.3);
+    cr_expect_lt(cpu_seconds(0) + cpu_seconds(1) - before, 0.3);
     expect_requests_to_fail_with_rank(SIGKILL, "a rank has failed");
     cr_expect_neq(test_server.run.status, 0);
 }
@@ -210,30 +218,35 @@ Test(serve_faults, a_stalled_rank_ends_open_requests_with_an_error)
     expect_exit(test_server.run, 1, "rank 1 seems to have stalled");
 }
 
-Test(serve_faults, clients_beyond_the_open_files_wait_their_turn)
+Test(serve_faults, clients_beyond_the_limit_on_open_files_wait_in_the_backlog)
 {
     int sockets[40];
     tiny_model_create();
     server_start(0, "tiny --max-context 64");
     ASSERT(prlimit(test_server.run.process, RLIMIT_NOFILE, &(struct rlimit){32, 32}, NULL) == 0);
     for (int i = 0; i < COUNT_OF(sockets); i++)
-        sockets[i] = client_send_raw(test_server.port, "");
-    int last = client_send_raw(test_server.port, "GET /health HTTP/1.0\r\n\r\n");
+        sockets[i] = server_send_raw("");
+    int last = server_send_raw("GET /health HTTP/1.0\r\n\r\n");
     cr_expect(!is_readable(last, 300));
     for (int i = 0; i < COUNT_OF(sockets); i++)
         close(sockets[i]);
-    cr_expect_eq(client_read_response(test_pool(), last).status, 200);
+    cr_expect_eq(server_read(last).status, 200);
     server_stop();
     cr_expect_null(strstr(test_server.run.err, "accept"), "%.300s", test_server.run.err);
 }
 
+/* What a client of the mixed load expects, where that is not one HTTP status. */
+enum { DISCONNECTS = 0, ANY_BUT_SERVER_ERROR = -1 };
+
 typedef struct {
     int socket;
-    int status; /* that it should get; 0 if it hangs up, and -1 if any answer will do */
-} Visit;
+    int status; /* the one that it expects */
+} PendingRequest;
 
-static Visit visit_begin(Pool *pool, uint64_t bits)
+/* Sends a random request. One in eight has a corrupt byte in its body, and one in eight is not valid HTTP. */
+static PendingRequest random_request_send(Pool *pool, int index)
 {
+    /* Each body ends in a string that is still open, and gets a random number. */
     static const struct {
         const char *route, *fields;
         int status;
@@ -245,48 +258,65 @@ static Visit visit_begin(Pool *pool, uint64_t bits)
         {"/tokenize", "\"prompt\": \"", 200},
         {COMPLETIONS_ROUTE, "\"n\": 0, \"prompt\": \"", 400},
         {"/absent", "\"prompt\": \"", 404},
-        {COMPLETIONS_ROUTE, "\"max_tokens\": 100, \"n\": 2, \"prompt\": \"", 0},
-        {COMPLETIONS_ROUTE, "\"max_tokens\": 100, \"stream\": true, \"prompt\": \"", 0},
+        {COMPLETIONS_ROUTE, "\"max_tokens\": 100, \"n\": 2, \"prompt\": \"", DISCONNECTS},
+        {COMPLETIONS_ROUTE, "\"max_tokens\": 100, \"stream\": true, \"prompt\": \"", DISCONNECTS},
     };
-    int kind = (int)(bits % COUNT_OF(kinds)), harm = (int)(bits >> 8 & 7);
-    char *body = pool_format(pool, "{%s%d\"}", kinds[kind].fields, (int)(bits >> 16 & 0xffff));
-    if (harm == 0)
-        body[(bits >> 32) % strlen(body)] = (char)(bits >> 56 | 1);
-    if (harm == 1)
-        return (Visit){
-            client_send_raw(test_server.port,
-                            pool_format(pool, bits & 1 ? CONTENT_LENGTH "999\r\n\r\n%s" : "%s\r\n\r\n", body)),
-            0};
-    return (Visit){client_send_post(pool, test_server.port, kinds[kind].route, body),
-                   harm == 0 ? -1 : kinds[kind].status};
+    enum { CORRUPT_BYTE, INVALID_HTTP, DAMAGE_DRAWS = 8 };
+    Rng rng = rng_create("mixed requests", index);
+    int64_t kind = rng_integer(&rng, 0, COUNT_OF(kinds) - 1);
+    int64_t damage = rng_integer(&rng, 0, DAMAGE_DRAWS - 1);
+    char *body = pool_format(pool, "{%s%d\"}", kinds[kind].fields, (int)rng_integer(&rng, 0, UINT16_MAX));
+    int status = kinds[kind].status;
+    if (damage == INVALID_HTTP) {
+        bool is_truncated = rng_integer(&rng, 0, 1);
+        const char *bytes = pool_format(pool, is_truncated ? POST_WITH_LENGTH "999\r\n\r\n%s" : "%s\r\n\r\n", body);
+        return (PendingRequest){.socket = server_send_raw(bytes), .status = DISCONNECTS};
+    }
+    if (damage == CORRUPT_BYTE) {
+        int64_t position = rng_integer(&rng, 0, (int64_t)strlen(body) - 1);
+        body[position] = (char)rng_integer(&rng, 1, UINT8_MAX);
+        status = ANY_BUT_SERVER_ERROR;
+    }
+    int socket = client_send_post(pool, test_server.port, kinds[kind].route, body);
+    return (PendingRequest){.socket = socket, .status = status};
 }
 
-static void visits_make(uint64_t first, uint64_t end)
+static void random_request_finish(Pool *pool, PendingRequest request, int index)
 {
-    Visit visits[20];
-    for (; first < end; first += COUNT_OF(visits)) {
+    if (request.status == DISCONNECTS) {
+        close(request.socket);
+        return;
+    }
+    ClientResponse response = client_read_response(pool, request.socket);
+    bool is_expected = response.status == request.status;
+    if (request.status == ANY_BUT_SERVER_ERROR)
+        is_expected = response.status >= 200 && response.status < 500;
+    if (!is_expected)
+        cr_assert_fail("request %d got %d: %s", index, response.status, response.body);
+}
+
+static void random_requests_run(int first, int end)
+{
+    enum { CONCURRENCY = 20 };
+    for (int start = first; start < end; start += CONCURRENCY) {
         Pool pool = {0};
-        for (int i = 0; i < COUNT_OF(visits); i++)
-            visits[i] = visit_begin(&pool, random_bits(2, first + i));
-        for (const Visit *visit = visits; visit < visits + COUNT_OF(visits); visit++) {
-            ClientResponse response =
-                visit->status ? client_read_response(&pool, visit->socket) : (ClientResponse){close(visit->socket)};
-            if (visit->status < 0 ? response.status < 200 || response.status >= 500 : response.status != visit->status)
-                cr_assert_fail("request %d got %d: %s", (int)(first + (visit - visits)), response.status,
-                               response.body);
-        }
+        PendingRequest requests[CONCURRENCY];
+        for (int i = 0; i < CONCURRENCY; i++)
+            requests[i] = random_request_send(&pool, start + i);
+        for (int i = 0; i < CONCURRENCY; i++)
+            random_request_finish(&pool, requests[i], start + i);
         pool_free(&pool);
     }
     server_await_idle();
 }
 
-Test(serve_faults, five_thousand_mixed_requests_leave_no_page_and_no_memory_behind)
+Test(serve_faults, five_thousand_mixed_requests_leave_no_kv_block_and_no_memory_behind)
 {
     tiny_model_create();
     server_start(0, "tiny --max-context 160 --cache-tokens 320");
-    visits_make(0, 1000);
+    random_requests_run(0, 1000);
     int64_t warm = server_memory("RssAnon");
-    visits_make(1000, 5000);
+    random_requests_run(1000, 5000);
     int64_t growth = server_memory("RssAnon") - warm;
     cr_log_info("%lld bytes grew by %lld", (long long)warm, (long long)growth);
     /* The sanitizer keeps freed memory, and looks for leaks by itself. */

@@ -7,11 +7,11 @@ void proof_model_create(void)
     shell_ok("minx-train \"$FIXTURES/proofs/recipe.yaml\" --device cpu --threads 1");
 }
 
-const char *proof_body(const char *params, const char *more)
+const char *proof_body(const char *params, const char *extra)
 {
     return quoted("{'block_hash': 'b10c', 'block_height': 7, 'public_key': 'k', 'node_id': 0, 'node_count': 1, "
                   "'params': {'model': 'm', %s}%s%s}",
-                  params, more[0] ? ", " : "", more);
+                  params, extra[0] ? ", " : "", extra);
 }
 
 const char *nonces_member(int count)
@@ -22,23 +22,23 @@ const char *nonces_member(int count)
     return quoted("'nonces': %s", json_format(test_pool(), nonces, JSON_COMPACT));
 }
 
-json_t *artifacts_generate(const char *params, int count, const char *more)
+json_t *artifacts_generate(const char *params, int count, const char *extra)
 {
-    const char *members = quoted("'wait': true, %s%s%s", nonces_member(count), more[0] ? ", " : "", more);
+    const char *members = quoted("'wait': true, %s%s%s", nonces_member(count), extra[0] ? ", " : "", extra);
     json_t *artifacts = json_at(post_json(PROOF_ROUTES "/generate", proof_body(params, members)), "artifacts");
     cr_assert_eq(json_array_size(artifacts), (size_t)count);
     return artifacts;
 }
 
-json_t *artifacts_validate(const char *params, json_t *artifacts, const char *test)
+json_t *artifacts_validate(const char *params, json_t *artifacts, const char *stat_test)
 {
     json_t *nonces = json_own(test_pool(), json_array());
     for (size_t i = 0; i < json_array_size(artifacts); i++)
         json_array_append(nonces, json_object_get(json_array_get(artifacts, i), "nonce"));
-    return post_json(
-        PROOF_ROUTES "/generate",
-        proof_body(params, quoted("'wait': true, 'nonces': %s, 'validation': {'artifacts': %s}, 'stat_test': {%s}",
-                                  json_format(test_pool(), nonces, 0), json_format(test_pool(), artifacts, 0), test)));
+    const char *members =
+        quoted("'wait': true, 'nonces': %s, 'validation': {'artifacts': %s}, 'stat_test': {%s}",
+               json_format(test_pool(), nonces, 0), json_format(test_pool(), artifacts, 0), stat_test);
+    return post_json(PROOF_ROUTES "/generate", proof_body(params, members));
 }
 
 json_t *proof_get(const char *route)
@@ -48,12 +48,13 @@ json_t *proof_get(const char *route)
     return json_parse_or_fail(response.body);
 }
 
-json_t *proof_status_await(const char *path, int64_t least)
+json_t *proof_status_await(const char *path, int64_t min)
 {
-    for (;; usleep(10000)) {
+    while (true) {
         json_t *status = proof_get("/status");
-        if (INTEGER_AT(status, path) >= least)
+        if (INTEGER_AT(status, path) >= min)
             return status;
+        usleep(10000);
     }
 }
 

@@ -10,7 +10,7 @@
 #include "core/log.h"
 #include "core/system/host.h"
 
-enum { PATIENCE_SECONDS = 200 };
+enum { TIMEOUT_SECONDS = 200, POLL_MICROSECONDS = 2000 };
 
 TestServer test_server;
 
@@ -28,18 +28,23 @@ void server_start(int ranks, const char *arguments)
 
 void server_start_under(const char *launcher, const char *arguments)
 {
-    static const char mark[] = "at http://127.0.0.1:";
+    static const char before_port[] = "at http://127.0.0.1:";
+    /* Each rank leaves its process id in a file, for server_pid. */
     test_server.run = shell_start(pool_format(test_pool(),
                                               "exec %s sh -c 'echo $$ >rank-${OMPI_COMM_WORLD_RANK:-0}; exec \"$@\"' - "
                                               "minx-serve --port 0 --threads 1 %s",
                                               launcher, arguments));
+    file_wait(test_server.run.err);
     const char *found = NULL;
-    for (file_wait(test_server.run.err); !found; usleep(2000)) {
-        const char *said = text_get(test_server.run.err).bytes;
-        found = strstr(said, mark);
-        cr_assert(found || waitpid(test_server.run.process, NULL, WNOHANG) == 0, "the server has ended: %s", said);
+    while (!found) {
+        const char *log = text_get(test_server.run.err).bytes;
+        found = strstr(log, before_port);
+        cr_assert(found || waitpid(test_server.run.process, NULL, WNOHANG) == 0, "the server has ended: %s", log);
+        usleep(POLL_MICROSECONDS);
     }
-    test_server.port = (int)strtol(strstr(text_get(test_server.run.err).bytes, mark) + strlen(mark), NULL, 10);
+    /* The line may have been only partly written at first, so it is read again. */
+    found = strstr(text_get(test_server.run.err).bytes, before_port);
+    test_server.port = (int)strtol(found + strlen(before_port), NULL, 10);
 }
 
 pid_t server_pid(int rank)
@@ -64,7 +69,7 @@ char *quoted(const char *format, ...)
     ASSERT(vasprintf(&text, format, arguments) >= 0);
     va_end(arguments);
     pool_defer(test_pool(), free, text);
-    for (char *at = text; (at = strchr(at, '\''));)
+    for (char *at = strchr(text, '\''); at; at = strchr(at, '\''))
         *at = '"';
     return text;
 }
@@ -72,7 +77,8 @@ char *quoted(const char *format, ...)
 char *repeated(const char *piece, int64_t count)
 {
     char *text = POOL_NEW(test_pool(), char, count *(int64_t)strlen(piece) + 1);
-    for (char *end = text; count--;)
+    char *end = text;
+    for (int64_t i = 0; i < count; i++)
         end = stpcpy(end, piece);
     return text;
 }
@@ -84,12 +90,12 @@ int64_t server_memory(const char *label)
 
 ClientResponse server_post(const char *path, const char *body)
 {
-    return client_request(test_pool(), test_server.port, "POST", path, NULL, quoted("%s", body));
+    return server_request("POST", path, NULL, quoted("%s", body));
 }
 
 ClientResponse server_get(const char *path)
 {
-    return client_request(test_pool(), test_server.port, "GET", path, NULL, NULL);
+    return server_request("GET", path, NULL, NULL);
 }
 
 int server_send(const char *path, const char *body)
@@ -97,7 +103,22 @@ int server_send(const char *path, const char *body)
     return client_send_post(test_pool(), test_server.port, path, quoted("%s", body));
 }
 
-static const char *body_of(const char *path, const char *body)
+ClientResponse server_request(const char *method, const char *path, const char *headers, const char *body)
+{
+    return client_request(test_pool(), test_server.port, method, path, headers, body);
+}
+
+int server_send_raw(const char *bytes)
+{
+    return client_send_raw(test_server.port, bytes);
+}
+
+ClientResponse server_read(int socket)
+{
+    return client_read_response(test_pool(), socket);
+}
+
+static const char *post_ok(const char *path, const char *body)
 {
     ClientResponse response = server_post(path, body);
     cr_assert_eq(response.status, 200, "%.300s gave %d: %s", body, response.status, response.body);
@@ -106,26 +127,30 @@ static const char *body_of(const char *path, const char *body)
 
 json_t *post_json(const char *path, const char *body)
 {
-    return json_parse_or_fail(body_of(path, body));
+    return json_parse_or_fail(post_ok(path, body));
 }
 
 json_t *post_stream(const char *path, const char *body)
 {
-    json_t *events = json_own(test_pool(), json_array());
-    const char *rest = body_of(path, quoted("{'stream': true, %s", body + 1));
-    for (const char *end; strcmp(rest, "data: [DONE]\n\n") != 0; rest = end + 2) {
-        end = strstr(rest, "\n\n");
-        cr_assert(end && strncmp(rest, "data: ", 6) == 0, "not an event: %s", rest);
-        json_array_append(events, json_parse_or_fail(pool_strndup(test_pool(), rest + 6, end - rest - 6)));
+    json_t *chunks = json_own(test_pool(), json_array());
+    const char *members = body + strlen("{");
+    const char *rest = post_ok(path, quoted("{'stream': true, %s", members));
+    while (strcmp(rest, "data: [DONE]\n\n") != 0) {
+        const char *end = strstr(rest, "\n\n");
+        cr_assert(end && text_starts_with(text_of(rest), "data: "), "not an event: %s", rest);
+        const char *json = rest + strlen("data: ");
+        json_array_append(chunks, json_parse_or_fail(pool_strndup(test_pool(), json, end - json)));
+        rest = end + strlen("\n\n");
     }
-    return events;
+    return chunks;
 }
 
-static void piece_add(json_t *whole, json_t *piece)
+/* Merges a chunk's choice into the whole one: strings and lists are appended, and `delta` becomes `message`. */
+static void choice_merge(json_t *whole, json_t *delta)
 {
     const char *name = NULL;
     json_t *value = NULL;
-    json_object_foreach (piece, name, value) {
+    json_object_foreach (delta, name, value) {
         const char *key = strcmp(name, "delta") == 0 ? "message" : name;
         json_t *before = json_object_get(whole, key);
         if (json_is_string(before))
@@ -135,21 +160,21 @@ static void piece_add(json_t *whole, json_t *piece)
         else if (json_is_array(before))
             json_array_extend(before, value);
         else if (json_is_object(before))
-            piece_add(before, value);
+            choice_merge(before, value);
         else
             json_object_set_new(whole, key, json_deep_copy(value));
     }
 }
 
-json_t *stream_join_choices(json_t *events)
+json_t *stream_join_choices(json_t *chunks)
 {
     json_t *choices = json_own(test_pool(), json_array());
-    for (size_t i = 0; i < json_array_size(events); i++) {
-        json_t *piece = json_array_get(json_at(json_array_get(events, i), "choices"), 0);
-        size_t index = json_integer_value(json_object_get(piece, "index"));
+    for (size_t i = 0; i < json_array_size(chunks); i++) {
+        json_t *delta = json_array_get(json_at(json_array_get(chunks, i), "choices"), 0);
+        size_t index = json_integer_value(json_object_get(delta, "index"));
         while (json_array_size(choices) <= index)
             json_array_append_new(choices, json_object());
-        piece_add(json_array_get(choices, index), piece);
+        choice_merge(json_array_get(choices, index), delta);
     }
     return choices;
 }
@@ -158,9 +183,9 @@ void expect_api_error(ClientResponse response, int status, const char *fragment)
 {
     cr_assert_eq(response.status, status, "expected %d and '%s', but got %d: %.300s", status, fragment, response.status,
                  response.body);
-    json_t *failure = json_at(json_parse_or_fail(response.body), "error");
-    cr_expect(TEXT_AT(failure, "type") && json_at(failure, "param") && json_at(failure, "code"));
-    EXPECT_CONTAINS(TEXT_AT(failure, "message"), fragment);
+    json_t *error = json_at(json_parse_or_fail(response.body), "error");
+    cr_expect(TEXT_AT(error, "type") && json_at(error, "param") && json_at(error, "code"));
+    EXPECT_CONTAINS(TEXT_AT(error, "message"), fragment);
 }
 
 double metric_value(const char *name)
@@ -169,11 +194,16 @@ double metric_value(const char *name)
     return line ? strtod(line + 1 + strlen(name), NULL) : 0.0;
 }
 
-static void metric_await_range(const char *name, double least, double most)
+static void metric_await_range(const char *name, double min, double max)
 {
     double start = clock_seconds();
-    for (double value; (value = metric_value(name)) < least || value > most; usleep(2000))
-        cr_assert_lt(clock_seconds() - start, PATIENCE_SECONDS, "%s stays at %g", name, value);
+    while (true) {
+        double value = metric_value(name);
+        if (value >= min && value <= max)
+            return;
+        cr_assert_lt(clock_seconds() - start, TIMEOUT_SECONDS, "%s stays at %g", name, value);
+        usleep(POLL_MICROSECONDS);
+    }
 }
 
 void metric_await(const char *name, double value)
