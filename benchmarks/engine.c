@@ -1,4 +1,5 @@
-/* Times the inference engine with nothing around it, beside the rate at which the same threads can read memory. */
+/* Measures the inference engine's prefill and decode throughput with nothing around it. For comparison it measures the
+ * memory bandwidth of the same threads, which bounds decoding. */
 #include <math.h>
 #include <omp.h>
 #include <string.h>
@@ -12,134 +13,159 @@ enum { MAX_STREAMS = 16 };
 typedef struct {
     InferenceSettings inference;
     int64_t context, steps, rounds;
-} Settings;
+} EngineBenchmarkSettings;
 
-/* A round is one stream and then MAX_STREAMS. Each trial starts from the callback that ends the one before. */
+/* One run of some streams, each with a prompt of its own. The times are those of the last stream's tokens. */
 typedef struct {
-    const Settings *settings;
-    Engine *engine;
-    Pool *pool;
-    int threads;
-    Arena buffer; /* as large as the weights */
-    int64_t vocabulary;
-    int64_t trial, streams, running, tokens;
-    uint64_t draws;
+    int64_t streams, steps;
     EngineRequest requests[MAX_STREAMS];
-    double start;
-    double prefill, decode[2]; /* the best tokens a second */
-    double bandwidth;          /* the best bytes a second */
-} Course;
+    int64_t tokens; /* that the last stream has had */
+    double start_time, first_token_time, last_token_time;
+} EngineTrial;
 
-/* The last stream's first token shows that every prompt is in. From then on each pass gives each stream one token. */
-static bool token_count(EngineRequest *request, const SamplerOutput *sample, bool of_prompt)
+/* The last stream's first token shows that every prefill is done. From then on, each step gives each stream a token. */
+static bool on_token(EngineRequest *request, const SamplerOutput *output, bool is_prompt_token)
 {
-    Course *course = request->context;
-    int64_t steps = course->settings->steps;
-    if (request != &course->requests[course->streams - 1])
-        return course->tokens < steps;
-    double now = clock_seconds();
-    if (course->tokens == 0 && course->streams == 1)
-        course->prefill = fmax(course->prefill, (double)request->prompt.count / (now - course->start));
-    course->start = course->tokens ? course->start : now;
-    double *best = &course->decode[course->streams > 1];
-    if (course->tokens == steps)
-        *best = fmax(*best, (double)(course->streams * steps) / (now - course->start));
-    return course->tokens++ < steps;
+    EngineTrial *trial = request->context;
+    if (request != &trial->requests[trial->streams - 1])
+        return trial->tokens < trial->steps;
+    trial->last_token_time = clock_seconds();
+    if (trial->tokens == 0)
+        trial->first_token_time = trial->last_token_time;
+    trial->tokens++;
+    return trial->tokens <= trial->steps;
 }
 
-/* As many reads as a trial has passes. The C library's search for a byte that is not there is this processor's widest
- * plain read. */
-static double bandwidth_measure(const Course *course)
+static void on_finish(EngineRequest *request, FinishReason reason)
 {
-    double start = clock_seconds();
-    for (int64_t step = 0; step < course->settings->steps; step++) {
-#pragma omp parallel num_threads(course->threads)
+    ASSERT(reason == FINISH_STOP && request->num_cached_tokens == 0);
+}
+
+typedef struct {
+    const EngineBenchmarkSettings *settings;
+    Inference inference;
+    Engine *engine;
+    uint64_t random_ids; /* drawn so far; no two prompts are alike, so that the prefix cache never hits */
+} EngineBenchmark;
+
+static Tokens prompt_create(EngineBenchmark *benchmark)
+{
+    int64_t length = benchmark->settings->context;
+    uint64_t vocab_size = (uint64_t)benchmark->inference.model.vocab_size;
+    Tokens prompt = {POOL_NEW(benchmark->inference.session->pool, int32_t, length), length};
+    for (int64_t i = 0; i < length; i++)
+        prompt.ids[i] = (int32_t)(random_bits(1, benchmark->random_ids++) % vocab_size);
+    return prompt;
+}
+
+/* In tokens a second. */
+typedef struct {
+    double prefill, decode;
+} Throughput;
+
+static Throughput trial_run(EngineBenchmark *benchmark, int64_t streams)
+{
+    EngineTrial trial = {.streams = streams, .steps = benchmark->settings->steps};
+    for (int64_t i = 0; i < streams; i++) {
+        trial.requests[i] = (EngineRequest){
+            .prompt = prompt_create(benchmark),
+            .max_tokens = INT32_MAX,
+            .on_token = on_token,
+            .on_finish = on_finish,
+            .context = &trial,
+        };
+        engine_submit(benchmark->engine, &trial.requests[i]);
+    }
+    trial.start_time = clock_seconds();
+    while (engine_step(benchmark->engine))
+        continue;
+    return (Throughput){
+        .prefill = (double)(streams * benchmark->settings->context) / (trial.first_token_time - trial.start_time),
+        .decode = (double)(streams * trial.steps) / (trial.last_token_time - trial.first_token_time),
+    };
+}
+
+/* Returns the bytes a second at which `threads` read a buffer without zeros. The C library's search for a byte that is
+ * not there is this processor's widest plain read. */
+static double bandwidth_measure(Arena buffer, int threads, int64_t repeats)
+{
+    double start_time = clock_seconds();
+    for (int64_t i = 0; i < repeats; i++) {
+#pragma omp parallel num_threads(threads)
         {
-            Range share = range_split(course->buffer.capacity, omp_get_num_threads(), omp_get_thread_num());
-            ASSERT(!memchr(course->buffer.base + share.first, 0, (size_t)share.count));
+            Range part = range_split(buffer.capacity, omp_get_num_threads(), omp_get_thread_num());
+            ASSERT(!memchr(buffer.base + part.first, 0, (size_t)part.count));
         }
     }
-    return (double)(course->settings->steps * course->buffer.capacity) / (clock_seconds() - start);
+    return (double)(repeats * buffer.capacity) / (clock_seconds() - start_time);
 }
 
-static void trial_begin(Course *course);
-
-static void stream_end(EngineRequest *request, FinishReason ending)
+static bool benchmark_open(const Session *session, EngineBenchmark *benchmark, Error *error)
 {
-    Course *course = request->context;
-    ASSERT(ending == FINISH_STOP && request->num_cached_tokens == 0);
-    if (--course->running)
-        return;
-    /* A shared host's bandwidth drifts, so it is taken beside the trial that is compared with it. */
-    if (course->streams == 1)
-        course->bandwidth = fmax(course->bandwidth, bandwidth_measure(course));
-    if (++course->trial < 2 * course->settings->rounds)
-        trial_begin(course);
-    else
-        engine_shutdown(course->engine);
-}
-
-static void trial_begin(Course *course)
-{
-    course->streams = course->running = course->trial % 2 ? MAX_STREAMS : 1;
-    course->tokens = 0;
-    for (int64_t i = 0; i < course->streams; i++) {
-        Tokens prompt = {POOL_NEW(course->pool, int32_t, course->settings->context), course->settings->context};
-        for (int64_t at = 0; at < prompt.count; at++)
-            prompt.ids[at] = (int32_t)(random_bits(1, course->draws++) % (uint64_t)course->vocabulary);
-        course->requests[i] = (EngineRequest){.prompt = prompt,
-                                              .max_tokens = INT32_MAX,
-                                              .on_token = token_count,
-                                              .on_finish = stream_end,
-                                              .context = course};
-        engine_submit(course->engine, &course->requests[i]);
-    }
-    course->start = clock_seconds();
+    const EngineBenchmarkSettings *settings = benchmark->settings;
+    if (session->world->size > 1 || !session->backend->host_memory)
+        return FAIL_INPUT(error, "this measures one rank on a CPU; drop mpirun, and use --device cpu");
+    /* The first streams already decode while the later ones are in their prefill. */
+    int64_t head_start = MAX_STREAMS * (2 + settings->context / 256);
+    int64_t max_model_len = settings->context + settings->steps + head_start;
+    EngineConfig config = {
+        .max_model_len = max_model_len,
+        .max_num_seqs = MAX_STREAMS,
+        .kv_cache_tokens = MAX_STREAMS * round_up(max_model_len, KV_BLOCK_SIZE),
+    };
+    return inference_open(session, &settings->inference, false, &benchmark->inference, error) &&
+           inference_start_engine(&benchmark->inference, config, &benchmark->engine, error);
 }
 
 static bool benchmark_run(const Session *session, const void *untyped, Error *error)
 {
-    const Settings *settings = untyped;
+    const EngineBenchmarkSettings *settings = untyped;
     Backend *backend = session->backend;
-    Inference inference;
-    Course course = {.settings = settings, .pool = session->pool, .threads = backend->threads};
-    /* Early streams go on while later prompts come in. */
-    EngineConfig limits = {.max_model_len =
-                               settings->context + settings->steps + MAX_STREAMS * (2 + settings->context / 256),
-                           .max_num_seqs = MAX_STREAMS};
-    limits.kv_cache_tokens = MAX_STREAMS * round_up(limits.max_model_len, KV_BLOCK_SIZE);
-    if (session->world->size > 1 || !backend->host_memory)
-        return FAIL_INPUT(error, "this measures one rank on a CPU; drop mpirun, and use --device cpu");
-    if (!inference_open(session, &settings->inference, false, &inference, error) ||
-        !inference_start_engine(&inference, limits, &course.engine, error))
+    EngineBenchmark *benchmark = POOL_NEW(session->pool, EngineBenchmark, 1);
+    benchmark->settings = settings;
+    if (!benchmark_open(session, benchmark, error))
         return false;
-    Arena weights = arena_create_dry_run();
-    model_loader_alloc(session->pool, (StreamingConfig){&inference.placement, backend}, &inference.source, &weights);
-    if (!backend_reserve(session->pool, backend, weights.peak, &course.buffer, error))
+    int64_t weight_bytes = model_loader_bytes(&benchmark->inference.plan);
+    Arena buffer;
+    if (!backend_reserve(session->pool, backend, weight_bytes, &buffer, error))
         return false;
-    memset(course.buffer.base, 1, (size_t)weights.peak);
-    course.vocabulary = inference.model.vocab_size;
-    trial_begin(&course);
-    engine_run(course.engine);
-    session_print_json(session,
-                       json_pack("{s:s,s:i,s:I,s:f,s:I,s:f,s:f,s:f}", "kernels", backend->kernels_name, "threads",
-                                 backend->threads, "context", (json_int_t)settings->context, "read_bytes_per_second",
-                                 course.bandwidth, "weight_bytes", (json_int_t)weights.peak,
-                                 "prefill_tokens_per_second", course.prefill, "decode_1_tokens_per_second",
-                                 course.decode[0], "decode_16_tokens_per_second", course.decode[1]));
+    memset(buffer.base, 1, (size_t)weight_bytes);
+
+    double prefill = 0.0, decode_alone = 0.0, decode_batched = 0.0, bandwidth = 0.0;
+    for (int64_t round = 0; round < settings->rounds; round++) {
+        Throughput alone = trial_run(benchmark, 1);
+        prefill = fmax(prefill, alone.prefill);
+        decode_alone = fmax(decode_alone, alone.decode);
+        /* A shared host's bandwidth drifts, so it is measured right after the trial that is compared with it. */
+        bandwidth = fmax(bandwidth, bandwidth_measure(buffer, backend->threads, settings->steps));
+        decode_batched = fmax(decode_batched, trial_run(benchmark, MAX_STREAMS).decode);
+    }
+
+    json_t *result = json_object();
+    json_object_set_new(result, "kernels", json_string(backend->kernels_name));
+    json_object_set_new(result, "threads", json_integer(backend->threads));
+    json_object_set_new(result, "context", json_integer(settings->context));
+    json_object_set_new(result, "read_bytes_per_second", json_real(bandwidth));
+    json_object_set_new(result, "weight_bytes", json_integer(weight_bytes));
+    json_object_set_new(result, "prefill_tokens_per_second", json_real(prefill));
+    json_object_set_new(result, "decode_1_tokens_per_second", json_real(decode_alone));
+    json_object_set_new(result, "decode_16_tokens_per_second", json_real(decode_batched));
+    session_print_json(session, result);
     return true;
 }
+
+#define AT(member) offsetof(EngineBenchmarkSettings, member)
 
 int main(int argc, char **argv)
 {
     static const Field options[] = {
-        MODEL_ARGUMENT(Settings),
-        {FIELD("--context", FIELD_INTEGER, offsetof(Settings, context)), .default_value = "256", .min = KV_BLOCK_SIZE,
-         .max = 0x1p20, .metavar = "N", .help = "tokens in each prompt"},
-        {FIELD("--steps", FIELD_INTEGER, offsetof(Settings, steps)), .default_value = "32", .min = 1, .max = 0x1p20,
-         .metavar = "N", .help = "passes of decoding that are timed together"},
-        {FIELD("--rounds", FIELD_INTEGER, offsetof(Settings, rounds)), .default_value = "3", .min = 1, .max = 1000,
-         .metavar = "N", .help = "of which the best counts"},
+        MODEL_ARGUMENT(EngineBenchmarkSettings),
+        {FIELD("--context", FIELD_INTEGER, AT(context)), .default_value = "256", .min = KV_BLOCK_SIZE, .max = 0x1p20,
+         .metavar = "N", .help = "tokens in each prompt"},
+        {FIELD("--steps", FIELD_INTEGER, AT(steps)), .default_value = "32", .min = 1, .max = 0x1p20, .metavar = "N",
+         .help = "decode steps that are timed together"},
+        {FIELD("--rounds", FIELD_INTEGER, AT(rounds)), .default_value = "3", .min = 1, .max = 1000, .metavar = "N",
+         .help = "repetitions, of which the best counts"},
         {0},
     };
     static const Program program = {
@@ -149,7 +175,7 @@ int main(int argc, char **argv)
                    "prompts, beside the memory's read bandwidth.",
         .examples = "  benchmark-engine HuggingFaceTB/SmolLM2-135M-Instruct\n",
         .options = options,
-        .settings_size = sizeof(Settings),
+        .settings_size = sizeof(EngineBenchmarkSettings),
         .needs_device = true,
         .run = benchmark_run,
     };

@@ -92,6 +92,7 @@ endfunction()
 minx_rank_test(layouts 8)
 minx_rank_test(gpu 8)
 minx_rank_test(decoding 6)
+minx_rank_test(engine_step 4)
 minx_rank_test(world 5)
 
 # Other builds only compile the fuzz targets.

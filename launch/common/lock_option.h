@@ -1,4 +1,4 @@
-/* The option --locked. */
+/* The option --locked, with which a program refuses to run if anything differs from a lock file (models/lock). */
 #pragma once
 
 #include "launch/common/program.h"
@@ -18,7 +18,7 @@ static inline LockContext session_lock_site(const Session *session)
         .pool = session->pool, .log = session->log, .world = session->world, .backend = session->backend};
 }
 
-/* Collective. `*lock` is NULL if `path` is. */
+/* Collective. Reads the lock file. Without a `path`, `*lock` is NULL. */
 MUST_CHECK static inline bool lock_option_read(const Session *session, const char *path, json_t **lock, Error *error)
 {
     *lock = NULL;

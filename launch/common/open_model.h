@@ -1,4 +1,4 @@
-/* Opens what a user names as MODEL, with all that travels beside its weights. */
+/* Opens what a user names as MODEL: its config, its tokenizer and its image processor. */
 #pragma once
 
 #include "launch/common/program.h"
@@ -6,10 +6,10 @@
 
 typedef struct {
     const char *name;
-    const char *config;   /* in place of its own, or NULL */
-    bool needs_tokenizer; /* one that cannot be used is then an error */
+    const char *config;   /* a path to use in place of the model's own config, or NULL */
+    bool needs_tokenizer; /* a tokenizer that cannot be used is then an error */
 } OpenModelOptions;
 
-/* On this rank alone. It reads no weights. */
-MUST_CHECK bool model_open(const Session *session, OpenModelOptions opening, ModelSource *source, Model *model,
-                           ModelAssets *companions, Error *error);
+/* It is not collective, and reads no weights. */
+MUST_CHECK bool model_open(const Session *session, OpenModelOptions options, ModelSource *source, Model *model,
+                           ModelAssets *assets, Error *error);

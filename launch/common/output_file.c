@@ -1,3 +1,4 @@
+/* Recognises each kind of output by the first bytes of its file. */
 #include "launch/common/output_file.h"
 
 #include <errno.h>
@@ -46,7 +47,7 @@ static bool holds_matrix_sheet(Text head)
 
 static const struct {
     const char *title, *example;
-    bool (*is_held)(Text head);
+    bool (*matches)(Text head);
 } kinds[] = {
     [OUTPUT_EVENTS] = {"MINX's events", "events.jsonl", holds_events},
     [OUTPUT_LOGITS] = {"logits alone", "logits.safetensors", holds_logits},
@@ -55,7 +56,7 @@ static const struct {
     [OUTPUT_MATRIX_SHEET] = {"an earlier matrix", "poc-matrix", holds_matrix_sheet},
 };
 
-static bool files_are_one(const struct stat *a, const struct stat *b)
+static bool is_same_file(const struct stat *a, const struct stat *b)
 {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
@@ -64,24 +65,37 @@ static bool files_are_one(const struct stat *a, const struct stat *b)
 static bool is_standard_stream(const struct stat *status)
 {
     struct stat stream;
-    return (fstat(STDOUT_FILENO, &stream) == 0 && files_are_one(&stream, status)) ||
-           (fstat(STDERR_FILENO, &stream) == 0 && files_are_one(&stream, status));
+    return (fstat(STDOUT_FILENO, &stream) == 0 && is_same_file(&stream, status)) ||
+           (fstat(STDERR_FILENO, &stream) == 0 && is_same_file(&stream, status));
 }
 
-/* An empty file, as from mktemp, has nothing to lose. One that is write-protected is meant to stay. */
+/* Reads up to HEAD_BYTES, or returns false and sets errno. A write-protected file fails too, since it is meant to stay.
+ */
+static bool head_read(const char *path, Text *head)
+{
+    if (access(path, W_OK) != 0)
+        return false;
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    head->size = read(descriptor, head->bytes, HEAD_BYTES);
+    int read_errno = errno;
+    close(descriptor);
+    errno = read_errno;
+    return head->size >= 0;
+}
+
+/* An empty file, as from mktemp, has nothing to lose. */
 static bool content_check(Pool *pool, OutputFile output, Error *error)
 {
     Text head = {POOL_NEW(pool, char, HEAD_BYTES + 1)};
-    int descriptor = access(output.path, W_OK) == 0 ? open(output.path, O_RDONLY | O_CLOEXEC) : -1;
-    head.size = descriptor < 0 ? -1 : read(descriptor, head.bytes, HEAD_BYTES);
-    bool ok = head.size >= 0 || FAIL_INPUT(error, "%s cannot use %s: %s", output.option, output.path, strerror(errno));
-    if (descriptor >= 0)
-        close(descriptor);
-    return ok &&
-           (!head.size || kinds[output.kind].is_held(head) ||
-            FAIL_INPUT(error, "%s would %s %s, which holds something other than %s; remove it, or choose another name",
-                       output.option, output.kind == OUTPUT_EVENTS ? "append to" : "replace", output.path,
-                       kinds[output.kind].title));
+    if (!head_read(output.path, &head))
+        return FAIL_INPUT(error, "%s cannot use %s: %s", output.option, output.path, strerror(errno));
+    if (!head.size || kinds[output.kind].matches(head))
+        return true;
+    return FAIL_INPUT(error, "%s would %s %s, which holds something other than %s; remove it, or choose another name",
+                      output.option, output.kind == OUTPUT_EVENTS ? "append to" : "replace", output.path,
+                      kinds[output.kind].title);
 }
 
 static bool path_check(Pool *pool, OutputFile output, Error *error)
@@ -99,7 +113,7 @@ static bool path_check(Pool *pool, OutputFile output, Error *error)
         return !folder[0] || path_is_folder(folder) ||
                FAIL_INPUT(error, "%s %s: %s is not a folder", output.option, output.path, folder);
     struct stat input;
-    if (output.input && stat(output.input, &input) == 0 && files_are_one(&input, &status))
+    if (output.input && stat(output.input, &input) == 0 && is_same_file(&input, &status))
         return FAIL_INPUT(error, "%s names %s, which this command reads; choose another name", output.option,
                           output.path);
     return content_check(pool, output, error);

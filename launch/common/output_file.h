@@ -4,7 +4,7 @@
 #include "core/io/file.h"
 
 typedef enum {
-    OUTPUT_EVENTS, /* appended to, and so may be a pipe or a terminal too */
+    OUTPUT_EVENTS, /* it is appended to, and so may also be a pipe or a terminal */
     OUTPUT_LOGITS,
     OUTPUT_REPORT,
     OUTPUT_MATRIX_JSON,
@@ -17,5 +17,5 @@ typedef struct {
     const char *input; /* a file that the command reads and that could be empty or of that kind; or NULL */
 } OutputFile;
 
-/* To be called before the work begins. The file's folder must exist. */
+/* Refuses a path that holds anything else, or whose folder does not exist. Call it before the work begins. */
 MUST_CHECK bool output_file_check(OutputFile output, Error *error);

@@ -1,3 +1,4 @@
+/* Wording that the reports of several programs share. */
 #include "launch/common/phrases.h"
 
 const char *plural(int64_t count)
@@ -7,14 +8,18 @@ const char *plural(int64_t count)
 
 const char *layout_text(Pool *pool, const ParallelConfig *parallel)
 {
-    MeshShape ranks = parallel->mesh;
-    return pool_format(
-        pool, "data %lld x tensor %lld x pipeline %lld%s%s%s, micro_batch %lld, shard %s, recompute %s",
-        (long long)ranks.data, (long long)ranks.tensor, (long long)ranks.pipeline,
-        ranks.context > 1 ? pool_format(pool, " x context %lld", (long long)ranks.context) : "",
-        ranks.virtual_stages > 1 ? pool_format(pool, ", interleave %lld", (long long)ranks.virtual_stages) : "",
-        ranks.split == LAYER_SPLIT_BALANCED ? ", split balanced" : "", (long long)parallel->micro_batch_size,
-        shard_names[parallel->shard], activation_checkpoint_names[parallel->activation_checkpointing]);
+    MeshShape mesh = parallel->mesh;
+    const char *text = pool_format(pool, "data %lld x tensor %lld x pipeline %lld", (long long)mesh.data,
+                                   (long long)mesh.tensor, (long long)mesh.pipeline);
+    if (mesh.context > 1)
+        text = pool_format(pool, "%s x context %lld", text, (long long)mesh.context);
+    if (mesh.virtual_stages > 1)
+        text = pool_format(pool, "%s, interleave %lld", text, (long long)mesh.virtual_stages);
+    if (mesh.split == LAYER_SPLIT_BALANCED)
+        text = pool_format(pool, "%s, split balanced", text);
+    return pool_format(pool, "%s, micro_batch %lld, shard %s, recompute %s", text,
+                       (long long)parallel->micro_batch_size, shard_names[parallel->shard],
+                       activation_checkpoint_names[parallel->activation_checkpointing]);
 }
 
 const char *batch_text(Pool *pool, const Vision *vision, const CurriculumStage *stage)

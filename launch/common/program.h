@@ -1,20 +1,21 @@
-/* What every program does alike: options, help, joining the other ranks, opening a device, and leaving with one message
- * and the right status. */
+/* The main function of every program. It parses the options, joins the other ranks, opens a device, runs the program,
+ * and exits with one message and the right status. */
 #pragma once
 
 #include "core/config/options.h"
 #include "core/log.h"
 #include "parallel/devices.h"
 
+/* What a running program has on one rank. */
 typedef struct {
-    Pool *pool;
+    Pool *pool; /* lasts until the program ends */
     Log *log;
     const World *world;
-    Backend *backend; /* NULL for a program that does not compute */
+    Backend *backend; /* NULL for a program that needs no device */
     DeviceOptions devices;
     bool json;
     bool prints_to_terminal;
-    StringList given_options; /* the keys of the program's own options that the arguments name */
+    StringList given_options; /* those of the program's own options that the command line has */
 } Session;
 
 typedef struct Program {
@@ -27,29 +28,31 @@ typedef struct Program {
     bool needs_device;
     /* Runs on every rank, and must fail on all of them or on none. */
     bool (*run)(const Session *session, const void *settings, Error *error);
-    /* In place of options and `run`: programs of which an argument names one. A NULL ends the list. */
+    /* A program with subcommands has these in place of `options` and `run`. NULL ends the list. */
     const struct Program *const *commands;
 } Program;
 
+/* Returns the exit status. */
 int program_main(const Program *program, int argc, char **argv);
 
+/* Whether the command line has an option, such as "--top-k". */
 bool session_has_option(const Session *session, const char *option);
 
-/* The session's ranks for work on the host, such as tokenizing, with the threads that --threads asks for. */
+/* Returns the session's ranks for work on the host, such as tokenizing, with the threads that --threads asks for. */
 World session_host_world(const Session *session);
 
-/* Results go to standard output, from rank 0 alone, and what they quote cannot steer a terminal (text_sanitize). Only
- * the format can end a line. */
+/* Results go to standard output, from rank 0 alone. Control characters in them are replaced, so that a name or a text
+ * cannot command the terminal (text_sanitize). Here only the format can end a line, and its arguments cannot. */
 PRINTF_LIKE(2) void session_print(const Session *session, const char *format, ...);
 
-/* For a text whose line feeds and tabs are its own. */
+/* Prints a text, and keeps its line feeds and tabs. */
 void session_print_lines(const Session *session, Text lines);
 
-/* A piece of what a model writes, at once. A file or a pipe gets it byte for byte. */
-void session_print_generated(const Session *session, Text reply);
+/* Prints a piece of a model's output, and flushes it. A file or a pipe gets it byte for byte. */
+void session_print_generated(const Session *session, Text text);
 
-/* Takes the reference. */
+/* Prints one line of JSON, and releases the reference. */
 void session_print_json(const Session *session, json_t *result);
 
-/* Leaves the reference, and takes jansson's flags. */
+/* The same with jansson's flags. The caller keeps the reference. */
 void session_print_json_as(const Session *session, const json_t *result, size_t flags);

@@ -1,10 +1,11 @@
+/* Describes real or simulated ranks to the planners. */
 #include "launch/common/resources.h"
 
 #include "kernels/gpu.h"
 
 enum { MAX_GUESSED_RANKS = 16384 };
 
-/* --ranks shares this host's cores and memory among them, but gives each a GPU like this one. */
+/* With --ranks, it divides this host's cores and memory among so many ranks, but gives each a GPU like this one. */
 static TrainResources resources_here(const Session *session, ResourceOverrides overrides)
 {
     const World *world = session->world;
@@ -30,14 +31,14 @@ static bool resources_of_profile(const HardwareProfile *hardware, ResourceOverri
                                   .uses_mpi = true,
                                   .hardware = *hardware,
                                   .backend = gpu_backend_for_planning(hardware->name)};
-    Backend *processor = NULL;
+    Backend *cpu = NULL;
     if (hardware->device == HARDWARE_CUDA)
         return true;
-    if (!backend_open(KERNELS_AUTO, 1, &processor, error))
+    if (!backend_open(KERNELS_AUTO, 1, &cpu, error))
         return false;
-    resources->backend = backend_tracing(processor);
+    resources->backend = backend_tracing(cpu);
     resources->backend.threads = (int)hardware->threads;
-    backend_close(processor);
+    backend_close(cpu);
     return true;
 }
 
@@ -53,7 +54,7 @@ bool resources_simulate(const Session *session, const char *profile, ResourceOve
     return true;
 }
 
-static bool numerics_find(const World *world, Backend *backend, TrainJob *job, Numerics *numerics, Error *error)
+static bool numerics_resolve(const World *world, Backend *backend, TrainJob *job, Numerics *numerics, Error *error)
 {
     if (world_all_ok(world, numerics_choose(job->recipe.numerics, world, backend, numerics, error), error)) {
         job->recipe.numerics = numerics->choice;
@@ -73,39 +74,41 @@ static int64_t least_common_multiple(int64_t a, int64_t b)
     return multiple;
 }
 
-/* Whole nodes that hold whole copies of the axes that the recipe fixes, or all that it fixes if that is every one. */
-static int64_t ranks_first_guess(const Recipe *recipe, int64_t per_node, bool *certain)
+/* If the recipe fixes all four axes, the world size is certain. Otherwise the first guess is the fewest whole nodes
+ * that hold a multiple of the axes that it does fix. */
+static int64_t ranks_first_guess(const Recipe *recipe, int64_t per_node, bool *is_certain)
 {
     MeshShape fixed = recipe_parallel(recipe, recipe->curriculum.stages).mesh;
     int64_t group = mesh_shape_world_size(fixed);
-    *certain = fixed.data && fixed.tensor && fixed.pipeline && fixed.context;
-    return *certain ? group : least_common_multiple(group, per_node);
+    *is_certain = fixed.data && fixed.tensor && fixed.pipeline && fixed.context;
+    return *is_certain ? group : least_common_multiple(group, per_node);
 }
 
-static bool outline_plan(const Session *session, ResourceOverrides overrides, const HardwareProfile *hardware,
-                         TrainJob *job, TrainPlan *plan, Error *error)
+static bool plan_for_profile(const Session *session, ResourceOverrides overrides, const HardwareProfile *hardware,
+                             TrainJob *job, TrainPlan *plan, Error *error)
 {
     World world = *session->world;
     world.on_gpus = hardware->device == HARDWARE_CUDA;
     TrainResources resources;
     Numerics numerics;
     if (!resources_of_profile(hardware, overrides, &resources, error) ||
-        !numerics_find(&world, &resources.backend, job, &numerics, error))
+        !numerics_resolve(&world, &resources.backend, job, &numerics, error))
         return false;
-    bool certain = overrides.ranks || world.size > 1;
-    int64_t ranks = overrides.ranks ? overrides.ranks
-                    : certain       ? world.size
-                                    : ranks_first_guess(&job->recipe, hardware->ranks_per_node, &certain);
+    bool is_certain = overrides.ranks || world.size > 1;
+    int64_t ranks = overrides.ranks ? overrides.ranks : world.size;
+    if (!is_certain)
+        ranks = ranks_first_guess(&job->recipe, hardware->ranks_per_node, &is_certain);
     if (ranks > MAX_RANKS)
         return FAIL_NODE(node_find_nearest(job->recipe.root, "parallel"), error, "needs more than %d ranks", MAX_RANKS);
     resources.world_size = (int)ranks;
     if (!train_plan_create(session->pool, session->world, job, numerics, resources, plan, error))
         return false;
-    TrainPlan larger;
-    Error none;
-    for (resources.world_size *= 2; !certain && !train_plan_fits(plan) && resources.world_size <= MAX_GUESSED_RANKS;
-         resources.world_size *= 2) {
-        if (!train_plan_create(session->pool, session->world, job, numerics, resources, &larger, &none) ||
+    /* Double the ranks for as long as the plan does not fit and more ranks lower its peak. */
+    while (!is_certain && !train_plan_fits(plan) && 2 * resources.world_size <= MAX_GUESSED_RANKS) {
+        resources.world_size *= 2;
+        TrainPlan larger;
+        Error ignored;
+        if (!train_plan_create(session->pool, session->world, job, numerics, resources, &larger, &ignored) ||
             larger.peak_stage->peak_bytes >= plan->peak_stage->peak_bytes)
             break;
         *plan = larger;
@@ -113,7 +116,7 @@ static bool outline_plan(const Session *session, ResourceOverrides overrides, co
     return true;
 }
 
-/* An option may have replaced the recipe's key. */
+/* A path in the recipe is relative to the recipe's folder, unless --hardware has replaced it. */
 static bool profile_load(Pool *pool, Recipe *recipe, HardwareProfile *profile, Error *error)
 {
     const Node *key = node_get(recipe->root, "hardware");
@@ -130,24 +133,24 @@ bool resources_plan_training(const Session *session, ResourceOverrides overrides
 {
     const World *world = session->world;
     Recipe *recipe = &job->recipe;
-    bool given = recipe->hardware != NULL;
+    bool has_profile = recipe->hardware != NULL;
     HardwareProfile profile = {0};
-    if (given && !world_all_ok(world, profile_load(session->pool, recipe, &profile, error), error))
+    if (has_profile && !world_all_ok(world, profile_load(session->pool, recipe, &profile, error), error))
         return false;
     if (job->model_only)
-        return outline_plan(session, overrides, &profile, job, plan, error);
+        return plan_for_profile(session, overrides, &profile, job, plan, error);
 
     TrainResources resources = resources_here(session, overrides);
-    if (given && profile.device == resources.hardware.device)
+    if (has_profile && profile.device == resources.hardware.device)
         resources.hardware = profile;
-    else if (given)
+    else if (has_profile)
         log_notice(session->log, "the recipe's hardware is %s, but the ranks compute on %s and are planned for as such",
                    profile.name, world->on_gpus ? "GPUs" : "CPUs");
-    /* Every rank must rank the layouts alike, though their GPUs may differ. */
+    /* All ranks must choose the same layout, though their GPUs may differ. */
     const char *name = resources.hardware.name;
     world_broadcast(world, 0, &resources.hardware, sizeof resources.hardware);
     resources.hardware.name = name;
     Numerics numerics;
-    return numerics_find(world, session->backend, job, &numerics, error) &&
+    return numerics_resolve(world, session->backend, job, &numerics, error) &&
            train_plan_create(session->pool, world, job, numerics, resources, plan, error);
 }

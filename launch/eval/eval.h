@@ -1,4 +1,4 @@
-/* The two things that minx-eval does. */
+/* The options of minx-eval, and its two modes. */
 #pragma once
 
 #include "launch/common/inference/inference.h"
@@ -6,13 +6,13 @@
 typedef struct {
     InferenceSettings inference;
     const char *text, *inputs, *save;
-    StringList overrides;
+    StringList overrides; /* of --set */
     int64_t length;
     double tolerance;
 } EvalSettings;
 
-/* The loss and the perplexity of a file that a recipe could train on. */
+/* --text: prints the loss and the perplexity on a file that a recipe could train on. */
 MUST_CHECK bool eval_perplexity(const Session *session, const EvalSettings *settings, Error *error);
 
-/* The logits for stored ids, to be saved or compared. */
+/* --inputs: computes the logits for a file's token ids, and saves them or compares them with the file's own. */
 MUST_CHECK bool eval_logits(const Session *session, const EvalSettings *settings, Error *error);

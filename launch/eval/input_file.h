@@ -1,24 +1,18 @@
-/* A file of inputs, read and checked against the model. */
+/* The file of --inputs: tensors with the names that transformers' models take, checked against this model. */
 #pragma once
 
 #include "launch/eval/eval.h"
 
 typedef struct {
-    const EvalSettings *settings;
-    Inference inference;
-    StoredTensor logits_spec; /* of the logits */
-    const StoredTensor *expected_logits;
-    int64_t length;
-    Tokens ids;
-    Tokens encoder_ids;    /* for an encoder, as many rows as the ids have */
-    EncoderInputs *images; /* of each row, for a model that reads them */
-    float *logits;
+    int64_t sequences, length;
+    Tokens ids; /* [sequences, length]; a classifier has one placeholder token for each image */
+
+    int64_t encoder_length; /* 0 unless the model's encoder reads ids */
+    Tokens encoder_ids;     /* [sequences, encoder_length] */
+    EncoderInputs *images;  /* [sequences], or NULL for a model that reads none */
+
+    StoredTensor logits_spec;            /* the name, dtype and shape that the logits have */
+    const StoredTensor *expected_logits; /* the file's own, or NULL */
 } InputFile;
 
-/* For a probe that has its settings and an open model. */
-MUST_CHECK bool input_file_read(InputFile *probe, Error *error);
-
-static inline int64_t input_file_encoder_length(const InputFile *probe)
-{
-    return probe->encoder_ids.count / (probe->ids.count / probe->length);
-}
+MUST_CHECK bool input_file_read(const Inference *inference, const char *path, InputFile *inputs, Error *error);

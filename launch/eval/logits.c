@@ -1,3 +1,4 @@
+/* minx-eval --inputs: computes the logits for a file of inputs, and saves them or compares them with the file's own. */
 #include <math.h>
 #include <string.h>
 #include <unistd.h>
@@ -7,117 +8,153 @@
 #include "launch/eval/input_file.h"
 #include "models/weights/checkpoint/provenance.h"
 
-/* The most that the encoder reads for one row. */
-static int64_t encoder_rows(const InputFile *probe)
+typedef struct {
+    const EvalSettings *settings;
+    Inference inference;
+    InputFile inputs;
+    float *logits; /* [sequences * length, vocab_size] */
+} LogitsEval;
+
+/* Returns the most rows that the encoder reads for any one sequence. */
+static int64_t max_encoder_rows(const InputFile *inputs, const Model *model)
 {
-    int64_t most = input_file_encoder_length(probe);
-    for (int64_t row = 0; probe->images && row < probe->ids.count / probe->length; row++)
-        most = max_i64(most, probe->images[row].count * probe->inference.model.encoder.rows_per_input);
-    return most;
+    int64_t rows = inputs->encoder_length;
+    for (int64_t i = 0; inputs->images && i < inputs->sequences; i++)
+        rows = max_i64(rows, inputs->images[i].count * model->encoder.rows_per_input);
+    return rows;
 }
 
-static void logits_compute(InputFile *probe)
+static void sequence_compute(LogitsEval *eval, Scorer *scorer, int64_t sequence)
 {
-    Scorer *decoder = &probe->inference.scorer;
-    int64_t vocabulary = probe->inference.model.vocab_size;
-    probe->logits = POOL_NEW(probe->inference.session->pool, float, probe->ids.count *vocabulary);
-    for (int64_t at = 0; at < probe->ids.count;) {
-        Tokens chunk = {probe->ids.ids + at, min_i64(SCORER_CHUNK_TOKENS, probe->length - at % probe->length)};
-        EncoderInput prompt = {input_file_encoder_length(probe)};
-        prompt.ids = prompt.rows ? probe->encoder_ids.ids + at / probe->length * prompt.rows : NULL;
-        decoder->encoder_inputs =
-            probe->images ? probe->images[at / probe->length] : (EncoderInputs){&prompt, prompt.rows > 0};
-        decoder->num_computed_tokens = at % probe->length;
-        memcpy(probe->logits + at * vocabulary, scorer_logits(decoder, chunk),
-               (size_t)(chunk.count * vocabulary) * sizeof(float));
-        at += chunk.count;
+    const InputFile *inputs = &eval->inputs;
+    int64_t vocab_size = eval->inference.model.vocab_size;
+    EncoderInput encoder_ids = {.rows = inputs->encoder_length};
+    scorer->num_computed_tokens = 0;
+    if (inputs->images) {
+        scorer->encoder_inputs = inputs->images[sequence];
+    } else if (inputs->encoder_length) {
+        encoder_ids.ids = inputs->encoder_ids.ids + sequence * inputs->encoder_length;
+        scorer->encoder_inputs = (EncoderInputs){&encoder_ids, 1};
     }
+    for (int64_t position = 0; position < inputs->length; position += SCORER_CHUNK_TOKENS) {
+        int64_t first = sequence * inputs->length + position;
+        Tokens chunk = {inputs->ids.ids + first, min_i64(SCORER_CHUNK_TOKENS, inputs->length - position)};
+        const float *logits = scorer_logits(scorer, chunk);
+        memcpy(eval->logits + first * vocab_size, logits, (size_t)(chunk.count * vocab_size) * sizeof *logits);
+    }
+    scorer->encoder_inputs = (EncoderInputs){0};
 }
 
-static bool rows_produce(void *context, int index, Range rows, float *values, Error *error)
+static bool logit_rows_produce(void *context, int index, Range rows, float *values, Error *error)
 {
-    const InputFile *probe = context;
-    int64_t vocabulary = probe->inference.model.vocab_size;
-    memcpy(values, probe->logits + rows.first * vocabulary, (size_t)(rows.count * vocabulary) * sizeof(float));
+    const LogitsEval *eval = context;
+    int64_t vocab_size = eval->inference.model.vocab_size;
+    memcpy(values, eval->logits + rows.first * vocab_size, (size_t)(rows.count * vocab_size) * sizeof *values);
     return true;
 }
 
-static bool logits_save(InputFile *probe, const char *path, Error *error)
+static bool logits_save(LogitsEval *eval, const char *path, Error *error)
 {
-    const char *beside = temp_file_name(probe->inference.session->pool, path);
+    TensorStream stream = {
+        .tensors = &eval->inputs.logits_spec,
+        .count = 1,
+        .produce = logit_rows_produce,
+        .context = eval,
+    };
+    const char *temporary = temp_file_name(eval->inference.session->pool, path);
     temp_file_remove_stale(path, false);
-    bool ok =
-        tensor_file_write(
-            beside, FORMAT_SAFETENSORS,
-            &(TensorStream){.tensors = &probe->logits_spec, .count = 1, .produce = rows_produce, .context = probe},
-            error) &&
-        file_rename(beside, path, error);
-    unlink(beside);
+    bool ok = tensor_file_write(temporary, FORMAT_SAFETENSORS, &stream, error) && file_rename(temporary, path, error);
+    unlink(temporary);
     return ok;
 }
 
-/* A difference that is not a number counts as infinite. */
-static bool logits_compare(const InputFile *probe, double *largest, Error *error)
+/* Finds the largest absolute difference from the expected logits. One that is NaN counts as infinite. */
+static bool logits_compare(const LogitsEval *eval, double *max_error, Error *error)
 {
-    int64_t vocabulary = probe->inference.model.vocab_size;
-    float *row = POOL_NEW(probe->inference.session->pool, float, vocabulary);
-    *largest = 0.0;
-    for (int64_t i = 0; i < probe->ids.count; i++) {
-        if (!stored_read(probe->expected_logits, (Range){i, 1}, (Range){0, vocabulary}, row, error))
+    int64_t vocab_size = eval->inference.model.vocab_size;
+    float *expected = POOL_NEW(eval->inference.session->pool, float, vocab_size);
+    *max_error = 0.0;
+    for (int64_t row = 0; row < eval->inputs.ids.count; row++) {
+        if (!stored_read(eval->inputs.expected_logits, (Range){row, 1}, (Range){0, vocab_size}, expected, error))
             return false;
-        for (int64_t j = 0; j < vocabulary; j++) {
-            double difference = fabs((double)row[j] - probe->logits[i * vocabulary + j]);
-            *largest = isnan(difference) ? INFINITY : fmax(*largest, difference);
+        for (int64_t id = 0; id < vocab_size; id++) {
+            double difference = fabs((double)expected[id] - eval->logits[row * vocab_size + id]);
+            *max_error = isnan(difference) ? INFINITY : fmax(*max_error, difference);
         }
     }
     return true;
 }
 
-static bool probe_conclude(InputFile *probe, Error *error)
+/* `max_error` is NaN if the file has no logits to compare with. */
+static void result_print(const LogitsEval *eval, double max_error)
 {
-    const EvalSettings *settings = probe->settings;
-    const Session *session = probe->inference.session;
-    double largest = NAN;
-    if ((settings->save && !logits_save(probe, settings->save, error)) ||
-        (probe->expected_logits && !logits_compare(probe, &largest, error)))
-        return false;
-    bool passed = !(largest > settings->tolerance);
+    const Session *session = eval->inference.session;
+    const StoredTensor *spec = &eval->inputs.logits_spec;
+    double tolerance = eval->settings->tolerance;
+    bool has_compared = eval->inputs.expected_logits != NULL;
     json_t *shape = json_own(session->pool, json_array());
-    for (int i = 0; i < probe->logits_spec.dimensions; i++)
-        json_array_append_new(shape, json_integer(probe->logits_spec.shape[i]));
-    if (session->json)
-        session_print_json(session, json_pack("{s:O,s:s,s:o,s:f,s:o,s:o,s:o}", "shape", shape, "numerics",
-                                              numerics_names[probe->inference.placement.numerics.choice], "max_error",
-                                              json_real_or_null(largest), "tolerance", settings->tolerance, "passed",
-                                              probe->expected_logits ? json_boolean(passed) : json_null(), "hardware",
-                                              provenance_hardware(session->world, session->backend),
-                                              "operator_versions", provenance_operator_versions()));
-    else if (probe->expected_logits)
-        session_print(session, "logits of the shape %s differ by at most %.2g\n", json_format(session->pool, shape, 0),
-                      largest);
-    else
-        session_print(session, "logits of the shape %s\n", json_format(session->pool, shape, 0));
-    return passed ||
-           FAIL_RUN(error, "the logits differ from those in %s by %.3g, which is more than the --tolerance of %g",
-                    settings->inputs, largest, settings->tolerance);
+    for (int i = 0; i < spec->dimensions; i++)
+        json_array_append_new(shape, json_integer(spec->shape[i]));
+
+    if (session->json) {
+        json_t *result = json_object();
+        json_object_set(result, "shape", shape);
+        json_object_set_new(result, "numerics", json_string(numerics_names[eval->inference.placement.numerics.choice]));
+        json_object_set_new(result, "max_error", json_real_or_null(max_error));
+        json_object_set_new(result, "tolerance", json_real(tolerance));
+        json_object_set_new(result, "passed", has_compared ? json_boolean(max_error <= tolerance) : json_null());
+        json_object_set_new(result, "hardware", provenance_hardware(session->world, session->backend));
+        json_object_set_new(result, "operator_versions", provenance_operator_versions());
+        session_print_json(session, result);
+        return;
+    }
+    session_print(session, "logits of the shape %s", json_format(session->pool, shape, 0));
+    if (has_compared)
+        session_print(session, " differ by at most %.2g", max_error);
+    session_print(session, "\n");
+}
+
+static bool logits_report(LogitsEval *eval, Error *error)
+{
+    const EvalSettings *settings = eval->settings;
+    double max_error = NAN;
+    if (settings->save && !logits_save(eval, settings->save, error))
+        return false;
+    if (eval->inputs.expected_logits && !logits_compare(eval, &max_error, error))
+        return false;
+    result_print(eval, max_error);
+    if (max_error > settings->tolerance)
+        return FAIL_RUN(error, "the logits differ from those in %s by %.3g, which is more than the --tolerance of %g",
+                        settings->inputs, max_error, settings->tolerance);
+    return true;
 }
 
 bool eval_logits(const Session *session, const EvalSettings *settings, Error *error)
 {
-    InputFile *probe = POOL_NEW(session->pool, InputFile, 1);
-    probe->settings = settings;
-    if (!inference_open(session, &settings->inference, false, &probe->inference, error) ||
-        !world_all_ok(session->world, input_file_read(probe, error), error))
+    LogitsEval *eval = POOL_NEW(session->pool, LogitsEval, 1);
+    eval->settings = settings;
+    Inference *inference = &eval->inference;
+    InputFile *inputs = &eval->inputs;
+    if (!inference_open(session, &settings->inference, false, inference, error) ||
+        !world_all_ok(session->world, input_file_read(inference, settings->inputs, inputs, error), error))
         return false;
-    probe->inference.host_reserve =
-        (probe->ids.count * probe->inference.model.vocab_size + MIB) * (int64_t)sizeof(float);
-    if (!inference_load(&probe->inference,
-                        (DecoderPlan){max_i64(probe->length, input_file_encoder_length(probe)), YIELD_ALL_LOGITS,
-                                      encoder_rows(probe)},
-                        error))
+
+    int64_t logit_count = inputs->ids.count * inference->model.vocab_size;
+    EngineConfig config = {
+        .task = TASK_LOGITS,
+        .max_model_len = max_i64(inputs->length, inputs->encoder_length),
+        .max_encoder_rows = max_encoder_rows(inputs, &inference->model),
+        /* The further Mi floats are for the buffers that saving and comparing go through. */
+        .host_reserve = (logit_count + MIB) * (int64_t)sizeof(float),
+    };
+    Scorer scorer;
+    if (!inference_start_scorer(inference, config, &scorer, error))
         return false;
     if (settings->inference.dry_run)
         return true;
-    logits_compute(probe);
-    return world_all_ok(session->world, session->world->rank != 0 || probe_conclude(probe, error), error);
+
+    eval->logits = POOL_NEW(session->pool, float, logit_count);
+    for (int64_t sequence = 0; sequence < inputs->sequences; sequence++)
+        sequence_compute(eval, &scorer, sequence);
+    return world_all_ok(session->world, session->world->rank != 0 || logits_report(eval, error), error);
 }

@@ -1,3 +1,4 @@
+/* The command line of minx-eval. */
 #include "launch/eval/eval.h"
 
 #include "launch/common/output_file.h"
@@ -26,8 +27,8 @@ static bool outputs_check(const EvalSettings *settings, Error *error)
 {
     const char *events = settings->inference.events;
     OutputFile logits = {.option = "--save", .path = settings->save, .kind = OUTPUT_LOGITS, .input = settings->inputs};
-    OutputFile journal = {.option = "--events", .path = events, .kind = OUTPUT_EVENTS, .input = settings->text};
-    return output_file_check(logits, error) && output_file_check(journal, error);
+    OutputFile event_log = {.option = "--events", .path = events, .kind = OUTPUT_EVENTS, .input = settings->text};
+    return output_file_check(logits, error) && output_file_check(event_log, error);
 }
 
 static bool evaluate(const Session *session, const void *untyped, Error *error)
@@ -35,10 +36,12 @@ static bool evaluate(const Session *session, const void *untyped, Error *error)
     const EvalSettings *settings = untyped;
     if (!settings->text == !settings->inputs)
         return FAIL_INPUT(error, "give either --text or --inputs");
-    if (settings->text ? settings->save != NULL : settings->length > 0 || settings->overrides.count > 0)
+    bool has_text_options = settings->length > 0 || settings->overrides.count > 0;
+    if ((settings->text && settings->save) || (settings->inputs && has_text_options))
         return FAIL_INPUT(error, "--save goes with --inputs, and --length and --set with --text");
-    return world_all_ok(session->world, session->world->rank != 0 || outputs_check(settings, error), error) &&
-           (settings->text ? eval_perplexity : eval_logits)(session, settings, error);
+    if (!world_all_ok(session->world, session->world->rank != 0 || outputs_check(settings, error), error))
+        return false;
+    return settings->text ? eval_perplexity(session, settings, error) : eval_logits(session, settings, error);
 }
 
 int main(int argc, char **argv)

@@ -1,12 +1,14 @@
-/* The pixel_values of a file of inputs. */
+/* The tensor pixel_values in a file of inputs: images that transformers' processor has already resized and normalised,
+ * as [images, 3, height, width]. In both calls `values` may be NULL, for no images. */
 #pragma once
 
 #include "launch/common/inference/inference.h"
 
-/* The images that they hold, [images, 3, height, width] at the model's size. `values` may be NULL, for none. */
+/* Checks the tensor's shape against the model, and counts its images. */
 MUST_CHECK bool pixel_values_count(const Inference *inference, const StoredTensor *values, int64_t *count,
                                    Error *error);
 
-/* Deals the images in order to the image tokens of `ids`, which are rows of `length`. Gives each row's exhibits. */
+/* Assigns the images, in order, to the placeholder tokens of `ids`, which are [sequences, length]. `*images` gets an
+ * entry for each sequence. */
 MUST_CHECK bool pixel_values_read(const Inference *inference, const StoredTensor *values, Tokens ids, int64_t length,
-                                  EncoderInputs **rows, Error *error);
+                                  EncoderInputs **images, Error *error);

@@ -1,9 +1,10 @@
-/* The file of --text as a source of its own, read by the code that reads a recipe's. It leaves no cache behind. */
+/* Loads the file of --text as a data set of one source, with the code that loads a recipe's. It leaves no token cache
+ * behind. */
 #pragma once
 
 #include "data/batch_sampler.h"
 #include "launch/eval/eval.h"
 
-/* Collective. All the source's tokens are held out, and `shape` is that of one row of them. */
+/* Collective. All the tokens become the source's validation split, and `*shape` is that of a batch of one row. */
 MUST_CHECK bool text_source_load(Inference *inference, const EvalSettings *settings, Dataset *dataset,
                                  BatchShape *shape, Error *error);

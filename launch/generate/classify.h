@@ -1,7 +1,7 @@
-/* Prints the likeliest labels of some images. */
+/* minx-generate for an image classifier. */
 #pragma once
 
 #include "launch/generate/generate.h"
 
-/* Collective. The classifier has been opened. */
+/* Collective. Prints the likeliest labels of each --image. `inference` must be open. */
 MUST_CHECK bool classify(Inference *inference, const GenerateSettings *settings, Error *error);

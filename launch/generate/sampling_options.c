@@ -1,3 +1,4 @@
+/* Parses --logit-bias, and merges the sampling options with the model's defaults. */
 #include "launch/generate/sampling_options.h"
 
 #include <math.h>
@@ -7,19 +8,19 @@
 
 enum { MAX_BIAS = 100 };
 
-/* ID+X or ID-X, as llama.cpp has it. */
-static bool bias_parse(Pool *pool, const char *text, int64_t vocabulary, LogitBias *bias, Error *error)
+/* The syntax is ID+X or ID-X, as in llama.cpp. */
+static bool bias_parse(Pool *pool, const char *text, int64_t vocab_size, LogitBias *bias, Error *error)
 {
     size_t digits = strcspn(text, "+-");
     int64_t id = 0;
-    double added = 0.0;
-    bool ok = number_parse_integer(pool_strndup(pool, text, digits), &id) && id < vocabulary &&
-              number_parse_real(text + digits, &added) && fabs(added) <= MAX_BIAS;
+    double value = 0.0;
+    bool ok = number_parse_integer(pool_strndup(pool, text, digits), &id) && id < vocab_size &&
+              number_parse_real(text + digits, &value) && fabs(value) <= MAX_BIAS;
     if (!ok)
         return FAIL_INPUT(
             error, "--logit-bias takes an id from 0 to %lld, + or -, and a number up to %d, as in 42-1.5; not '%s'",
-            (long long)vocabulary - 1, MAX_BIAS, text);
-    *bias = (LogitBias){(int32_t)id, (float)added};
+            (long long)vocab_size - 1, MAX_BIAS, text);
+    *bias = (LogitBias){(int32_t)id, (float)value};
     return true;
 }
 
@@ -38,12 +39,12 @@ static SamplingParams sampling_merge(const Session *session, SamplingParams give
     return given;
 }
 
-static void greedy_explain(const Session *session, const SamplingParams *given, const GenerationConfig *config)
+static void greedy_decoding_notice(const Session *session, const SamplingParams *given, const GenerationConfig *config)
 {
-    bool chosen = session_has_option(session, "--temperature") || session_has_option(session, "--temp");
+    bool has_temperature = session_has_option(session, "--temperature") || session_has_option(session, "--temp");
     if (given->top_k > 0 || given->min_p > 0.0 || (session_has_option(session, "--top-p") && given->top_p < 1.0))
         log_notice(session->log, "--top-k, --top-p and --min-p do nothing at temperature 0; add --temperature 0.8");
-    else if (config->do_sample && !chosen)
+    else if (config->do_sample && !has_temperature)
         log_notice(session->log, "decoding greedily; --temperature %s samples as generation_config.json suggests",
                    number_format_real(config->sampling.temperature).text);
 }
@@ -60,6 +61,6 @@ bool sampling_options_resolve(const Inference *inference, const GenerateSettings
     sampling->logit_bias = biases;
     sampling->logit_bias_count = settings->logit_bias.count;
     if (sampling->temperature == 0.0)
-        greedy_explain(session, &settings->sampling, config);
+        greedy_decoding_notice(session, &settings->sampling, config);
     return generation_config_resolve_sampling(config, sampling, error);
 }

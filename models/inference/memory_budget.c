@@ -1,147 +1,147 @@
+/* Measures a rank's fixed memory costs, and makes the offload plan and the memory breakdown. */
 #include "models/inference/memory_budget.h"
 
-#include "core/number.h"
 #include "core/system/host.h"
+#include "models/inference/engine/model_runner.h"
 #include "models/inference/model_loader.h"
 #include "models/weights/stores/panel_store.h"
 #include "parallel/communicators.h"
 
 enum {
-    /* For code that has not run yet, stacks, small allocations, and the buffers that a container loads through. */
+    /* This covers code that has not run yet, stacks, small allocations, and the buffers for loading a container. */
     HEADROOM_BYTES = 12 * MIB,
     THREAD_HEADROOM_BYTES = 256 * KIB,
-    /* Open MPI's buffers for each rank of the host, which are touched as they are used. */
+    /* Open MPI has buffers for each rank of the host, and touches them only as they are used. */
     PEER_HEADROOM_BYTES = 4 * MIB,
     /* What a process has at its start varies by less than this. */
     PROCESS_JITTER_BYTES = 2 * MIB,
 };
 
-static const WeightAccess *uses_survey(Pool *pool, RunnerPlan plan)
+/* Traces how the ops access each parameter. A second trace without encoder inputs finds those that every step reads. */
+static const WeightAccess *accesses_trace(Pool *pool, const InferencePlan *plan)
 {
-    int count = plan.site.place->model->parameter_count;
-    WeightAccess *uses = POOL_NEW(pool, WeightAccess, count);
-    WeightAccess *in_replies = POOL_NEW(pool, WeightAccess, count);
-    model_runner_measure(plan, uses);
-    plan.room.max_encoder_rows = 0;
-    model_runner_measure(plan, in_replies);
+    int count = plan->config.placement->model->parameter_count;
+    WeightAccess *accesses = POOL_NEW(pool, WeightAccess, count);
+    model_runner_measure(plan, accesses);
+
+    WeightAccess *decode_accesses = POOL_NEW(pool, WeightAccess, count);
+    InferencePlan decoding = *plan;
+    decoding.batch_limits.max_encoder_rows = 0;
+    model_runner_measure(&decoding, decode_accesses);
     for (int i = 0; i < count; i++)
-        uses[i] |= in_replies[i] & ACCESS_SEQUENTIAL ? ACCESS_EVERY_PASS : 0;
-    return uses;
+        if (decode_accesses[i] & ACCESS_SEQUENTIAL)
+            accesses[i] |= ACCESS_EVERY_PASS;
+    return accesses;
 }
 
-static OffloadPlan division_within(Pool *pool, Site site, const WeightAccess *uses, int64_t bytes)
+/* Without a memory budget nothing is offloaded, however few `bytes` there are. */
+static OffloadPlan offload_within(Pool *pool, const EngineConfig *config, const WeightAccess *accesses, int64_t bytes)
 {
-    return offload_plan_create(pool, site.place, site.source->container, uses, site.backend->host_memory,
-                               site.budget ? bytes : INT64_MAX / 2);
+    return offload_plan_create(pool, config->placement, config->source->container, accesses,
+                               config->backend->host_memory, config->memory_budget ? bytes : INT64_MAX / 2);
 }
 
-static int64_t weights_least(Site site, const WeightAccess *uses)
+static int64_t weights_min_bytes(const InferencePlan *plan, const WeightAccess *accesses)
 {
+    if (!plan->config.source)
+        return 0;
+    if (!accesses)
+        return model_loader_bytes(plan);
     Pool pool = {0};
-    Arena arena = arena_create_dry_run();
-    if (uses) {
-        OffloadPlan least = division_within(&pool, site, uses, 0);
-        arena.peak = offload_plan_bytes(&least);
-    } else {
-        model_loader_alloc(&pool, (StreamingConfig){site.place, site.backend}, site.source, &arena);
-    }
+    OffloadPlan smallest = offload_within(&pool, &plan->config, accesses, 0);
+    int64_t bytes = offload_plan_bytes(&smallest);
     pool_free(&pool);
-    return arena.peak;
+    return bytes;
 }
 
-/* Collective. A dry run has connected nothing, and takes the allowance. */
-static int64_t link_bytes(Site site)
+/* Collective. Returns the device memory of the communicators. A dry run has opened none, and takes an estimate. */
+static int64_t communicator_bytes(const EngineConfig *config)
 {
-    const Mesh *mesh = &site.place->mesh;
-    bool imagined = backend_is_gpu(site.backend) && site.backend->tracing;
-    return mesh->connected                     ? world_max(site.world, mesh->communicator_bytes)
-           : site.world->uses_nccl || imagined ? communicators_planned_bytes(mesh)
-                                               : 0;
+    const Mesh *mesh = &config->placement->mesh;
+    if (mesh->connected)
+        return world_max(config->world, mesh->communicator_bytes);
+    bool gpu_is_simulated = backend_is_gpu(config->backend) && config->backend->tracing;
+    return config->world->uses_nccl || gpu_is_simulated ? communicators_planned_bytes(mesh) : 0;
 }
 
-Budget budget_open(Pool *pool, RunnerPlan plan)
+static int64_t cpu_min_headroom(const EngineConfig *config)
 {
-    Site site = plan.site;
-    const Backend *backend = site.backend;
-    Arena page = arena_create_dry_run();
-    kv_cache_alloc(pool, site.place, 1, &page);
-    int64_t links = link_bytes(site);
-    Budget budget = {.limit = site.world->device_memory - links, .page = page.peak};
-    budget.uses = model_loader_can_stream(site.place, site.source) ? uses_survey(pool, plan) : NULL;
-    budget.weights = weights_least(site, budget.uses);
-    if (!site.budget)
+    int64_t bytes = HEADROOM_BYTES + config->backend->threads * THREAD_HEADROOM_BYTES + config->host_reserve;
+    if (config->world->transport)
+        bytes += config->world->local_size * PEER_HEADROOM_BYTES;
+    if (config->source && !model_loader_can_stream(config))
+        bytes += PANEL_STORE_STAGING_BYTES;
+    return bytes;
+}
+
+MemoryBudget memory_budget_measure(Pool *pool, const InferencePlan *plan)
+{
+    const EngineConfig *config = &plan->config;
+    const Backend *backend = config->backend;
+    int64_t communicators = communicator_bytes(config);
+    MemoryBudget budget = {
+        .limit = config->world->device_memory - communicators,
+        .kv_block_bytes = model_runner_kv_block_bytes(config->placement),
+    };
+    if (model_loader_can_stream(config))
+        budget.accesses = accesses_trace(pool, plan);
+    budget.min_weights = weights_min_bytes(plan, budget.accesses);
+    if (!config->memory_budget)
         return budget;
+
     if (backend_is_gpu(backend)) {
-        budget.process = backend->memory_peak + (site.place->mesh.connected ? 0 : links);
-        budget.headroom = HEADROOM_BYTES;
+        /* Communicators that are open are in the peak already. */
+        budget.process = backend->memory_peak + (config->placement->mesh.connected ? 0 : communicators);
+        budget.min_headroom = HEADROOM_BYTES;
     } else {
         budget.process = host_memory_resident() + backend->threads * backend->kernels.scratch_bytes;
-        budget.headroom = HEADROOM_BYTES + backend->threads * THREAD_HEADROOM_BYTES + site.reserve +
-                          (site.world->transport ? site.world->local_size * PEER_HEADROOM_BYTES : 0) +
-                          (budget.uses ? 0 : PANEL_STORE_STAGING_BYTES);
+        budget.min_headroom = cpu_min_headroom(config);
     }
-    budget.limit = min_i64(site.budget, budget.limit + budget.process);
+    budget.limit = min_i64(config->memory_budget, budget.limit + budget.process);
     return budget;
 }
 
-MemoryBreakdown budget_divide(Pool *pool, const Budget *budget, int64_t working, RunnerPlan *plan)
+/* Collective. Sets whether `needed` bytes fit on every rank, and the smallest budget in which they would. */
+static void fit_check(const EngineConfig *config, int64_t needed, MemoryBreakdown *memory)
 {
-    Site site = plan->site;
-    int64_t cache = plan->pages * budget->page;
-    int64_t spare = budget_spare(budget) - working - cache;
-    MemoryBreakdown memory = {.working_set = budget->process + working,
-                              .resident = budget->weights,
-                              .cache = cache,
-                              .limit = budget->limit,
-                              .process = budget->process,
-                              .kv_cache = cache};
-    if (budget->uses) {
-        OffloadPlan *division = POOL_NEW(pool, OffloadPlan, 1);
-        *division = division_within(pool, site, budget->uses, budget->weights + spare);
-        plan->division = division;
-        memory.resident = division->resident_bytes;
-        memory.staging = division->staging_bytes;
-        memory.cache += division->expert_cache_bytes;
-        memory.streamed = division->streamed_bytes;
-    }
-    memory.headroom =
-        max_i64(budget->headroom, budget->limit - memory.working_set - memory.resident - memory.staging - memory.cache);
-    memory.unplanned = memory.headroom - budget->headroom;
     /* Opening the tokenizer may already have taken more than running will. */
-    int64_t so_far = site.budget && !backend_is_gpu(site.backend) ? host_memory_peak() : 0;
-    int64_t needed = max_i64(so_far, budget->limit - spare);
-    memory.fits = world_min(site.world, needed <= budget->limit);
-    memory.min_budget = world_max(site.world, site.budget ? round_up(needed + PROCESS_JITTER_BYTES, MIB) : needed);
-    return memory;
+    if (config->memory_budget && !backend_is_gpu(config->backend))
+        needed = max_i64(needed, host_memory_peak());
+    memory->fits = world_min(config->world, needed <= memory->limit);
+    if (config->memory_budget)
+        needed = round_up(needed + PROCESS_JITTER_BYTES, MIB);
+    memory->min_budget = world_max(config->world, needed);
 }
 
-json_t *allotment_describe(const MemoryBreakdown *memory)
+void memory_budget_divide(Pool *pool, const MemoryBudget *budget, int64_t working_bytes, InferencePlan *plan)
 {
-    return json_pack("{s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:I,s:I}", "budget", (json_int_t)memory->limit, "working_set",
-                     (json_int_t)memory->working_set, "resident", (json_int_t)memory->resident, "staging",
-                     (json_int_t)memory->staging, "cache", (json_int_t)memory->cache, "headroom",
-                     (json_int_t)memory->headroom, "process", (json_int_t)memory->process, "keys_and_values",
-                     (json_int_t)memory->kv_cache, "read_each_pass", (json_int_t)memory->streamed);
+    int64_t kv_cache = plan->kv_blocks * budget->kv_block_bytes;
+    int64_t spare = memory_budget_spare(budget) - working_bytes - kv_cache;
+    MemoryBreakdown memory = {
+        .working_set = budget->process + working_bytes,
+        .resident = budget->min_weights,
+        .cache = kv_cache,
+        .limit = budget->limit,
+        .process = budget->process,
+        .kv_cache = kv_cache,
+    };
+    if (budget->accesses) {
+        OffloadPlan *offload = POOL_NEW(pool, OffloadPlan, 1);
+        *offload = offload_within(pool, &plan->config, budget->accesses, budget->min_weights + spare);
+        plan->offload = offload;
+        memory.resident = offload->resident_bytes;
+        memory.staging = offload->staging_bytes;
+        memory.cache += offload->expert_cache_bytes;
+        memory.streamed = offload->streamed_bytes;
+    }
+    int64_t planned = memory.working_set + memory.resident + memory.staging + memory.cache;
+    memory.headroom = max_i64(budget->min_headroom, budget->limit - planned);
+    memory.unplanned = memory.headroom - budget->min_headroom;
+    fit_check(&plan->config, budget->limit - spare, &memory);
+    plan->memory = memory;
 }
 
-bool allotment_check(const MemoryBreakdown *memory, const RunnerPlan *plan, Error *error)
+int64_t inference_memory_peak(const Backend *backend)
 {
-    Site site = plan->site;
-    if (memory->fits)
-        return true;
-    if (site.budget && site.budget < memory->min_budget)
-        error_set(error, ERROR_INPUT, "a budget of %s is too small; the smallest that works is --memory-budget %lldMiB",
-                  number_format_size(site.budget).text, (long long)(memory->min_budget / MIB));
-    else
-        error_set(
-            error, ERROR_INPUT,
-            "the model with room for %s tokens needs %s on a rank, which has %s; ask for fewer tokens or use more "
-            "hosts",
-            number_format_count(plan->pages * KV_BLOCK_SIZE).text, number_format_size(memory->min_budget).text,
-            number_format_size(site.budget ? site.world->device_memory : memory->limit).text);
-    if (!site.source->container)
-        error_append(error, ". To read the weights as they are needed, use minx-convert --to container");
-    else if (!site.budget)
-        error_append(error, ". To read the weights as they are needed, give a --memory-budget");
-    return false;
+    return backend_is_gpu(backend) ? backend->memory_peak : host_memory_peak();
 }

@@ -1,43 +1,31 @@
-/* Shares a rank's memory out among passes, the cache and the weights, before any of it is taken. */
+/* The memory accounts behind plan.c: what a rank has, what it needs whatever the limits are, and how the rest is
+ * divided among the activations, the KV cache and the weights. */
 #pragma once
 
-#include "models/inference/engine/model_runner.h"
+#include "models/inference/plan.h"
 
-/* What does not depend on the size of the passes or of the cache. */
+/* These figures, in bytes, depend neither on the batch limits nor on the size of the KV cache. */
 typedef struct {
-    int64_t limit;    /* the budget, or the memory that there is */
-    int64_t process;  /* what the process has without the model. It counts only against a budget */
-    int64_t headroom; /* the least that is left for what cannot be planned */
-    int64_t weights;  /* the least that they need */
-    int64_t page;     /* of the cache */
-    const WeightAccess *uses;
-} Budget;
+    int64_t limit;        /* the memory budget, or else all that the rank has */
+    int64_t process;      /* what the process has without the model; it counts only against a budget */
+    int64_t min_headroom; /* for what cannot be planned */
+    int64_t min_weights;  /* with as much offloaded as can be */
+    int64_t kv_block_bytes;
+    const WeightAccess *accesses; /* for each parameter, if the weights can be streamed; otherwise NULL */
+} MemoryBudget;
 
-/* For a plan with any room. */
-Budget budget_open(Pool *pool, RunnerPlan plan);
+/* Collective. The plan needs its config, and batch limits of any size. */
+MemoryBudget memory_budget_measure(Pool *pool, const InferencePlan *plan);
 
-/* What is left for passes, the cache and further weights. It may be negative. */
-static inline int64_t budget_spare(const Budget *budget)
+/* Returns what is left for the activations, the KV cache and further weights. It may be negative. */
+static inline int64_t memory_budget_spare(const MemoryBudget *budget)
 {
-    return budget->limit - budget->process - budget->headroom - budget->weights;
+    return budget->limit - budget->process - budget->min_headroom - budget->min_weights;
 }
 
-/* The first five add up to the limit, if it fits. */
-typedef struct {
-    int64_t working_set, resident, staging, cache, headroom;
-    int64_t limit;
-    int64_t process;    /* within the working set */
-    int64_t unplanned;  /* within the headroom: what it has beyond the least */
-    int64_t kv_cache;   /* within the cache, of which the rest is for experts */
-    int64_t streamed;   /* bytes that every pass reads, besides experts and rows of tables */
-    int64_t min_budget; /* the least memory with which every rank could run these passes and this cache */
-    bool fits;          /* on every rank */
-} MemoryBreakdown;
+/* Collective. Gives the weights all that the KV cache and `working_bytes` leave, and sets the plan's `offload` and
+ * `memory`. */
+void memory_budget_divide(Pool *pool, const MemoryBudget *budget, int64_t working_bytes, InferencePlan *plan);
 
-/* Collective. Gives the weights all that the plan's pages and `working` bytes for its passes leave. */
-MemoryBreakdown budget_divide(Pool *pool, const Budget *budget, int64_t working, RunnerPlan *plan);
-
-json_t *allotment_describe(const MemoryBreakdown *memory);
-
-/* Fails, saying what would do, unless it fits. */
-MUST_CHECK bool allotment_check(const MemoryBreakdown *memory, const RunnerPlan *plan, Error *error);
+/* Returns this rank's peak so far in the memory that a budget bounds: the GPU's, or on a CPU the host's. */
+int64_t inference_memory_peak(const Backend *backend);

@@ -1,47 +1,86 @@
+/* Verifies, allocates and reads the weights for inference. */
 #include "models/inference/model_loader.h"
 
-#include "models/inference/engine/scheduled_batch.h"
+#include "models/inference/events.h"
 #include "models/weights/stores/panel_store.h"
 #include "models/weights/stores/quantized_store.h"
 #include "models/weights/stores/training_stores.h"
+#include "models/weights/streaming/streaming_store.h"
 
-Weights *model_loader_alloc(Pool *pool, StreamingConfig streaming, const ModelSource *source, Arena *arena)
+static bool is_exact(const EngineConfig *config)
 {
-    if (streaming.plan)
+    return config->placement->numerics.choice == NUMERICS_EXACT;
+}
+
+bool model_loader_can_stream(const EngineConfig *config)
+{
+    return config->source && config->source->container && is_exact(config);
+}
+
+Weights *model_loader_alloc(Pool *pool, const InferencePlan *plan, Arena *arena)
+{
+    const EngineConfig *config = &plan->config;
+    if (plan->offload) {
+        StreamingConfig streaming = {
+            .placement = config->placement,
+            .backend = config->backend,
+            .plan = plan->offload,
+            .log = config->log,
+            .event_log = config->event_log,
+        };
         return streaming_store_create(pool, streaming, arena);
-    if (streaming.placement->numerics.choice == NUMERICS_EXACT)
-        return panel_store_create(pool, streaming.placement, source, arena);
-    return source->container ? quantized_store_create(pool, streaming.placement, source, arena)
-                             : &zero1_store_create(pool, streaming.placement, streaming.backend, arena)->weights;
-}
-
-bool model_loader_read(Pool *pool, const World *world, StreamingConfig streaming, const ModelSource *source,
-                       Weights *weights, Error *error)
-{
-    const Placement *place = streaming.placement;
-    if (streaming.plan)
-        return world_all_ok(world, streaming_store_start(pool, weights, error), error);
-    if (place->numerics.choice == NUMERICS_EXACT)
-        return world_all_ok(world, panel_store_load(place, source, streaming.backend, weights, error), error);
-    if (source->container)
-        return world_all_ok(world, quantized_store_load(place, source, streaming.backend, weights, error), error);
-    if (!world_all_ok(
-            world, source_read(source, streaming.backend, placement_weight_slices(pool, place, weights->shards), error),
-            error))
-        return false;
-    TrainableWeights *store = (TrainableWeights *)weights;
-    store->publish(store);
-    store->wait(store);
-    return true;
-}
-
-const Tensor *kv_cache_alloc(Pool *pool, const Placement *place, int64_t pages, Arena *arena)
-{
-    Tensor *cache = POOL_NEW(pool, Tensor, place->model->unit_count);
-    for (const int *unit = place->units; unit < place->units + place->unit_count; unit++) {
-        int64_t width = leaves_range(place->leaves, place->model->units[*unit].kv_cache_width).count;
-        cache[*unit] =
-            arena_alloc_tensor(arena, tensor_shape(place->numerics.activation, pages * KV_BLOCK_SIZE, width));
     }
-    return cache;
+    if (is_exact(config))
+        return panel_store_create(pool, config->placement, config->source, arena);
+    if (config->source->container)
+        return quantized_store_create(pool, config->placement, config->source, arena);
+    return &zero1_store_create(pool, config->placement, config->backend, arena)->weights;
+}
+
+int64_t model_loader_bytes(const InferencePlan *plan)
+{
+    Pool pool = {0};
+    Arena arena = arena_create_dry_run();
+    model_loader_alloc(&pool, plan, &arena);
+    pool_free(&pool);
+    return arena.peak;
+}
+
+/* Reads this rank's part into the store that model_loader_alloc chose. */
+static bool weights_read(Pool *pool, const InferencePlan *plan, Weights *weights, Error *error)
+{
+    const EngineConfig *config = &plan->config;
+    if (plan->offload)
+        return streaming_store_start(pool, weights, error);
+    if (is_exact(config))
+        return panel_store_load(config->placement, config->source, config->backend, weights, error);
+    if (config->source->container)
+        return quantized_store_load(config->placement, config->source, config->backend, weights, error);
+    SliceList slices = placement_weight_slices(pool, config->placement, weights->shards);
+    return source_read(config->source, config->backend, slices, error);
+}
+
+bool model_loader_load(Pool *pool, const InferencePlan *plan, Weights **weights, Error *error)
+{
+    const EngineConfig *config = &plan->config;
+    phase_event_write(plan, "verify");
+    if (!source_verify(pool, config->log, config->world, config->source, error))
+        return false;
+
+    phase_event_write(plan, "load");
+    Arena arena;
+    bool ok = backend_reserve(pool, config->backend, model_loader_bytes(plan), &arena, error);
+    if (!world_all_ok(config->world, ok, error))
+        return false;
+    Weights *store = model_loader_alloc(pool, plan, &arena);
+    if (!world_all_ok(config->world, weights_read(pool, plan, store, error), error))
+        return false;
+    /* In the resident store each replica has read only its own shard, so an all-gather follows. */
+    if (!is_exact(config) && !config->source->container) {
+        TrainableWeights *resident = (TrainableWeights *)store;
+        resident->publish(resident);
+        resident->wait(resident);
+    }
+    *weights = store;
+    return true;
 }

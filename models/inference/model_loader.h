@@ -1,21 +1,23 @@
-/* What inference keeps on a rank's device: its weights, and its cache of keys and values. */
+/* The model loader puts a rank's weights on its device for inference. It picks the store that suits the plan:
+ *
+ *   numerics   source            store
+ *   exact      a container       streaming, which offloads what the plan says, and perhaps nothing
+ *   exact      any other         panels, in the dtypes of the files
+ *   fast       a container       quantized: int8 and FP8 stay as they are
+ *   fast       any other         the trainer's resident store, in bf16 */
 #pragma once
 
-#include "models/weights/sources/source.h"
-#include "models/weights/streaming/streaming_store.h"
+#include "models/inference/plan.h"
 
-/* Whether weights can be left on the disk. They are then divided, even if all stay resident. */
-static inline bool model_loader_can_stream(const Placement *place, const ModelSource *source)
-{
-    return source->container && place->numerics.choice == NUMERICS_EXACT;
-}
+/* Whether weights can stay on the disk and be streamed. The plan then has an offload plan. */
+bool model_loader_can_stream(const EngineConfig *config);
 
-/* Takes room for the weights of a matched source, which are left to be loaded. There is a division if it can stream. */
-Weights *model_loader_alloc(Pool *pool, StreamingConfig streaming, const ModelSource *source, Arena *arena);
+/* Collective. Verifies the plan's source, allocates the weights and reads them. They last as long as the pool, which
+ * must be freed on every rank at once. */
+MUST_CHECK bool model_loader_load(Pool *pool, const InferencePlan *plan, Weights **weights, Error *error);
 
-/* Collective, for a verified source. */
-MUST_CHECK bool model_loader_read(Pool *pool, const World *world, StreamingConfig streaming, const ModelSource *source,
-                                  Weights *weights, Error *error);
+/* Creates the store in `arena`, and reads nothing into it. */
+Weights *model_loader_alloc(Pool *pool, const InferencePlan *plan, Arena *arena);
 
-/* A tensor for each unit, with so many pages. */
-const Tensor *kv_cache_alloc(Pool *pool, const Placement *place, int64_t pages, Arena *arena);
+/* Returns how much of an arena that takes. */
+int64_t model_loader_bytes(const InferencePlan *plan);

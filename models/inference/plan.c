@@ -1,172 +1,263 @@
+/* Chooses max_model_len, max_num_seqs, max_num_batched_tokens and the size of the KV cache. */
 #include "models/inference/plan.h"
 
 #include "core/number.h"
-#include "models/inference/proofs/hook.h"
+#include "models/inference/engine/model_runner.h"
+#include "models/inference/memory_budget.h"
 #include "models/inference/sampling/sampler.h"
+#include "models/inference/scorer.h"
 
 enum {
-    CPU_SEQUENCES = 64,
-    GPU_SEQUENCES = 256,
-    CPU_PASS_TOKENS = 512,
-    GPU_PASS_TOKENS = 4096,
-    /* Logits of a prompt that is scored, in one pass. */
+    CPU_MAX_NUM_SEQS = 64,
+    GPU_MAX_NUM_SEQS = 256,
+    CPU_MAX_NUM_BATCHED_TOKENS = 512,
+    GPU_MAX_NUM_BATCHED_TOKENS = 4096,
+    /* A step can give at least this many prompt logprobs. */
     MIN_LOGIT_ROWS = 64,
-    /* Rows of the cache and of an order's page table are counted in 32 bits. */
-    MAX_CACHE_TOKENS = 1 << 30,
-    /* A budget lowers no limit below these. */
-    MIN_PASS_TOKENS = 16,
-    MIN_CONTEXT = 256,
-    /* What the scheduler keeps on the host for each page. */
-    PAGE_RECORD_BYTES = 192,
+    /* Slots of the KV cache and entries of block tables are counted in 32 bits. */
+    MAX_KV_CACHE_TOKENS = 1 << 30,
+    /* A memory budget lowers no limit below these. */
+    MIN_BATCHED_TOKENS = 16,
+    MIN_MODEL_LEN = 256,
+    /* The block pool keeps this much on the host for each KV block. */
+    BLOCK_POOL_ENTRY_BYTES = 192,
 };
 
-/* The share of the memory that is left over which goes to the cache. A host has other uses for its own, and so
- * has a budget. */
-#define CPU_CACHE_SHARE 0.25
-#define GPU_CACHE_SHARE 0.85
+/* The KV cache gets this share of the memory that is left over. A host has other uses for its memory, and under a
+ * budget the weights have. */
+#define SHARED_MEMORY_KV_CACHE_SHARE 0.25
+#define GPU_KV_CACHE_SHARE 0.85
 
-/* The rows of the cache, in whole pages, that one sequence can need. */
-static int64_t sequence_span(const EncoderConfig *encoder, int64_t context)
+/* Returns the slots of the KV cache, in whole blocks, that one sequence can need. */
+static int64_t slots_per_sequence(const EncoderConfig *encoder, int64_t max_model_len)
 {
-    return round_up(kv_cache_tokens_for_length(encoder, context), KV_BLOCK_SIZE);
+    return round_up(kv_cache_tokens_for_length(encoder, max_model_len), KV_BLOCK_SIZE);
 }
 
-/* About a pass's worth, and at least one whole exhibit, but no more than the running sequences can bring. */
-static int64_t encoder_rows_choose(const EncoderConfig *encoder, const EngineConfig *limits, int64_t context)
+static bool config_check(const EngineConfig *config, Error *error)
 {
-    if (encoder->mode != ENCODER_SPLICED)
-        return encoder->mode ? min_i64(max_i64(context, limits->max_num_batched_tokens), limits->max_num_seqs * context)
-                             : 0;
-    int64_t exhibits = min_i64(limits->max_num_batched_tokens / encoder->rows_per_input,
-                               limits->max_num_seqs * (context / encoder->spliced_rows.count));
-    return max_i64(1, exhibits) * encoder->rows_per_input;
-}
-
-static bool room_choose(RunnerPlan *plan, EngineConfig *limits, Error *error)
-{
-    const Model *model = plan->site.place->model;
-    const EncoderConfig *encoder = &model->encoder;
-    bool on_gpus = plan->site.world->on_gpus;
-    /* A sequence's last token is never fed, so it needs no position. */
-    if (model->has_learned_positions && limits->max_model_len > model->context_length + 1)
+    const Model *model = config->placement->model;
+    /* A sequence's last token is never computed, so it needs no position. */
+    if (model->has_learned_positions && config->max_model_len > model->context_length + 1)
         return FAIL_INPUT(error, "the model has only %lld positions; ask for no longer a context",
                           (long long)model->context_length);
-    if (limits->kv_cache_tokens &&
-        kv_cache_tokens_for_length(encoder, max_i64(1, limits->max_model_len)) > limits->kv_cache_tokens)
-        return FAIL_INPUT(error, "a cache of %s tokens cannot hold a context of %s; raise the one or lower the other",
-                          number_format_count(limits->kv_cache_tokens).text,
-                          number_format_count(max_i64(1, limits->max_model_len)).text);
-    int64_t context = limits->max_model_len ? limits->max_model_len
-                                            : min_i64(model->context_length, MAX_CACHE_TOKENS / GPU_SEQUENCES);
-    context =
-        min_i64(context, limits->kv_cache_tokens ? kv_cache_max_length(encoder, limits->kv_cache_tokens) : context);
-    limits->max_num_seqs = limits->max_num_seqs ? limits->max_num_seqs : on_gpus ? GPU_SEQUENCES : CPU_SEQUENCES;
-    /* An image's places should fit into one pass beside the replies. */
-    if (!limits->max_num_batched_tokens)
-        limits->max_num_batched_tokens =
-            max_i64(on_gpus ? GPU_PASS_TOKENS : CPU_PASS_TOKENS,
-                    encoder->mode == ENCODER_SPLICED ? encoder->spliced_rows.count + limits->max_num_seqs : 0);
-    limits->max_num_seqs = min_i64(limits->max_num_seqs, min_i64(limits->max_num_batched_tokens,
-                                                                 MAX_CACHE_TOKENS / sequence_span(encoder, context)));
-    int64_t encoder_rows = encoder_rows_choose(encoder, limits, context);
-    limits->max_num_batched_tokens = min_i64(limits->max_num_batched_tokens, limits->max_num_seqs * context);
-    int64_t logit_rows = limits->max_num_seqs == 1
-                             ? 1
-                             : min_i64(limits->max_num_batched_tokens, max_i64(limits->max_num_seqs, MIN_LOGIT_ROWS));
-    plan->room = (BatchLimits){.max_tokens = limits->max_num_batched_tokens,
-                               .max_seqs = limits->max_num_seqs,
-                               .max_logits = logit_rows,
-                               .max_model_len = context,
-                               .encoder = *encoder,
-                               .max_encoder_rows = encoder_rows};
-    plan->room.steered_blocks = limits->steers ? proof_layer_count(model) : 0;
-    return limits->max_num_seqs > 0 ||
-           FAIL_INPUT(error, "a context may have at most %s tokens", number_format_count(MAX_CACHE_TOKENS).text);
-}
-
-/* On a CPU that includes the orders and the sequences' tokens. The last stage also samples. */
-static int64_t working_bytes(const RunnerPlan *plan)
-{
-    Site site = plan->site;
-    BatchLimits room = plan->room;
-    int64_t order = batch_limits_max_counts(room).kv_blocks * (int64_t)sizeof(int32_t) +
-                    room.max_encoder_rows * encoder_row_bytes(&room.encoder);
-    if (room.steered_blocks)
-        order += room.max_tokens * (int64_t)sizeof(SeededRow) +
-                 room.max_seqs * room.steered_blocks * 2 * (int64_t)sizeof(NoiseRow);
-    int64_t on_host =
-        site.place->mesh.pipeline.size * order + room.max_seqs * room.max_model_len * (int64_t)sizeof(int32_t);
-    int64_t sampler = axis_is_last(site.place->mesh.pipeline)
-                          ? token_sampler_bytes(site.backend, site.place->model, room.max_logits)
-                          : 0;
-    return model_runner_measure(*plan, NULL) + sampler + (backend_is_gpu(site.backend) ? 0 : on_host);
-}
-
-static int64_t cache_bytes(const Budget *budget, int64_t tokens)
-{
-    return ceil_div(tokens, KV_BLOCK_SIZE) * budget->page;
-}
-
-/* Halves a limit that the user has left open, if it costs more than a quarter of what a budget has to spare. */
-static bool limits_lower(const Budget *budget, const RunnerPlan *plan, EngineConfig asked, EngineConfig *tried)
-{
-    const World *world = plan->site.world;
-    BatchLimits room = plan->room;
-    int64_t spare = budget_spare(budget);
-    int64_t cache =
-        cache_bytes(budget, max_i64(asked.kv_cache_tokens, sequence_span(&room.encoder, room.max_model_len)));
-    bool cache_costs = world_max(world, cache > spare / 4) && !asked.kv_cache_tokens;
-    bool passes_cost = world_max(world, working_bytes(plan) > (spare - cache) / 4);
-    int64_t least_rows = max_i64(MIN_PASS_TOKENS, asked.max_num_seqs);
-    bool passes_yield = !asked.max_num_batched_tokens && room.max_tokens > least_rows;
-    int64_t least_context = MIN_CONTEXT + room.encoder.spliced_rows.count;
-    if (!asked.max_model_len && room.max_model_len > least_context && (cache_costs || (passes_cost && !passes_yield)))
-        tried->max_model_len = max_i64(least_context, room.max_model_len / 2);
-    else if (passes_yield && passes_cost)
-        tried->max_num_batched_tokens = max_i64(least_rows, room.max_tokens / 2);
-    else
-        return false;
+    int64_t length = max_i64(1, config->max_model_len);
+    if (config->kv_cache_tokens && kv_cache_tokens_for_length(&model->encoder, length) > config->kv_cache_tokens)
+        return FAIL_INPUT(error,
+                          "a KV cache of %s tokens cannot hold a context of %s; raise the one or lower the other",
+                          number_format_count(config->kv_cache_tokens).text, number_format_count(length).text);
     return true;
 }
 
-static void cache_choose(const Budget *budget, int64_t working, RunnerPlan *plan, EngineConfig *limits)
+static int64_t max_model_len_choose(const EngineConfig *config)
 {
-    Site site = plan->site;
-    const EncoderConfig *encoder = &plan->room.encoder;
-    int64_t context = plan->room.max_model_len;
-    int64_t affordable =
-        KV_BLOCK_SIZE * world_min(site.world, max_i64(0, budget_spare(budget) - working) / max_i64(1, budget->page));
-    int64_t least =
-        kv_cache_tokens_for_length(encoder, max_i64(KV_BLOCK_SIZE, site.budget ? context : limits->max_model_len));
-    double share = site.world->on_gpus && !site.budget ? GPU_CACHE_SHARE : CPU_CACHE_SHARE;
-    if (!limits->kv_cache_tokens)
-        limits->kv_cache_tokens = max_i64(least, min_i64((int64_t)((double)affordable * share),
-                                                         limits->max_num_seqs * sequence_span(encoder, context)));
-    limits->kv_cache_tokens = round_up(min_i64(limits->kv_cache_tokens, MAX_CACHE_TOKENS), KV_BLOCK_SIZE);
-    limits->max_model_len = plan->room.max_model_len =
-        min_i64(context, kv_cache_max_length(encoder, limits->kv_cache_tokens));
-    plan->pages = limits->kv_cache_tokens / KV_BLOCK_SIZE;
+    const Model *model = config->placement->model;
+    int64_t length = config->max_model_len;
+    if (!length)
+        length = min_i64(model->context_length, MAX_KV_CACHE_TOKENS / GPU_MAX_NUM_SEQS);
+    if (config->kv_cache_tokens)
+        length = min_i64(length, kv_cache_max_length(&model->encoder, config->kv_cache_tokens));
+    return length;
 }
 
-bool limits_choose(Pool *pool, Site site, EngineConfig *limits, RunnerPlan *plan, MemoryBreakdown *memory, Error *error)
+static int64_t max_seqs_choose(const EngineConfig *config)
 {
-    const EngineConfig asked = *limits;
-    *plan = (RunnerPlan){.site = site, .purpose = PASS_INFERENCE};
-    if (!room_choose(plan, limits, error))
+    if (config->max_num_seqs)
+        return config->max_num_seqs;
+    return config->world->on_gpus ? GPU_MAX_NUM_SEQS : CPU_MAX_NUM_SEQS;
+}
+
+static int64_t max_tokens_choose(const EngineConfig *config, int64_t max_seqs)
+{
+    const EncoderConfig *encoder = &config->placement->model->encoder;
+    if (config->max_num_batched_tokens)
+        return config->max_num_batched_tokens;
+    int64_t tokens = config->world->on_gpus ? GPU_MAX_NUM_BATCHED_TOKENS : CPU_MAX_NUM_BATCHED_TOKENS;
+    /* An image's placeholders should fit into one step beside the decodes. */
+    if (encoder->mode == ENCODER_SPLICED)
+        tokens = max_i64(tokens, encoder->spliced_rows.count + max_seqs);
+    return tokens;
+}
+
+/* The encoder gets about as many rows as a step has tokens, and at least one whole input. It gets no more than the
+ * running sequences can bring. */
+static int64_t max_encoder_rows_choose(const BatchLimits *limits)
+{
+    const EncoderConfig *encoder = &limits->encoder;
+    if (encoder->mode == ENCODER_NONE)
+        return 0;
+    if (encoder->mode == ENCODER_CROSS_ATTENTION)
+        return min_i64(max_i64(limits->max_model_len, limits->max_tokens), limits->max_seqs * limits->max_model_len);
+    int64_t images_per_sequence = limits->max_model_len / encoder->spliced_rows.count;
+    int64_t images = min_i64(limits->max_tokens / encoder->rows_per_input, limits->max_seqs * images_per_sequence);
+    return max_i64(1, images) * encoder->rows_per_input;
+}
+
+/* Fills in the defaults, whatever the memory. */
+static bool batch_limits_choose(const EngineConfig *config, BatchLimits *limits, Error *error)
+{
+    if (!config_check(config, error))
         return false;
-    int64_t context = plan->room.max_model_len;
-    Budget budget = budget_open(pool, *plan);
-    budget.page += backend_is_gpu(site.backend) ? 0 : PAGE_RECORD_BYTES;
-    for (EngineConfig tried = asked; site.budget && limits_lower(&budget, plan, asked, &tried);) {
-        *limits = tried;
-        if (!room_choose(plan, limits, error))
-            return false;
+    *limits = (BatchLimits){
+        .max_model_len = max_model_len_choose(config),
+        .max_seqs = max_seqs_choose(config),
+        .encoder = config->placement->model->encoder,
+        .extension = config->extension,
+    };
+    limits->max_tokens = max_tokens_choose(config, limits->max_seqs);
+    int64_t addressable_seqs = MAX_KV_CACHE_TOKENS / slots_per_sequence(&limits->encoder, limits->max_model_len);
+    limits->max_seqs = min_i64(limits->max_seqs, min_i64(limits->max_tokens, addressable_seqs));
+    if (limits->max_seqs < 1)
+        return FAIL_INPUT(error, "a context may have at most %s tokens", number_format_count(MAX_KV_CACHE_TOKENS).text);
+
+    limits->max_encoder_rows = max_encoder_rows_choose(limits);
+    limits->max_tokens = min_i64(limits->max_tokens, limits->max_seqs * limits->max_model_len);
+    limits->max_logits = 1;
+    if (limits->max_seqs > 1)
+        limits->max_logits = min_i64(limits->max_tokens, max_i64(limits->max_seqs, MIN_LOGIT_ROWS));
+    return true;
+}
+
+/* Returns the host memory of the batches in flight and of the running sequences' tokens. */
+static int64_t scheduler_host_bytes(const InferencePlan *plan)
+{
+    const BatchLimits *limits = &plan->batch_limits;
+    int64_t batch = batch_limits_max_counts(*limits).kv_blocks * (int64_t)sizeof(int32_t) +
+                    limits->max_encoder_rows * encoder_row_bytes(&limits->encoder);
+    if (limits->extension)
+        batch += limits->max_tokens * limits->extension->host_bytes_per_token +
+                 limits->max_seqs * limits->extension->host_bytes_per_sequence;
+    int64_t tokens = limits->max_seqs * limits->max_model_len * (int64_t)sizeof(int32_t);
+    return plan->config.placement->mesh.pipeline.size * batch + tokens;
+}
+
+/* Returns what an engine needs besides the weights and the KV cache. Host memory counts only on a CPU. */
+static int64_t engine_working_bytes(const InferencePlan *plan)
+{
+    const EngineConfig *config = &plan->config;
+    int64_t bytes = model_runner_measure(plan, NULL);
+    if (axis_is_last(config->placement->mesh.pipeline))
+        bytes += token_sampler_bytes(config->backend, config->placement->model, plan->batch_limits.max_logits);
+    if (!backend_is_gpu(config->backend))
+        bytes += scheduler_host_bytes(plan);
+    return bytes;
+}
+
+/* Collective. Under a memory budget, it halves one limit in `lowered` that the caller has left open and that costs more
+ * than a quarter of the spare memory. Returns false if there is none. */
+static bool limits_halve_one(const MemoryBudget *budget, const InferencePlan *plan, EngineConfig *lowered)
+{
+    const EngineConfig *asked = &plan->config;
+    const BatchLimits *limits = &plan->batch_limits;
+    int64_t spare = memory_budget_spare(budget);
+    int64_t slots = max_i64(asked->kv_cache_tokens, slots_per_sequence(&limits->encoder, limits->max_model_len));
+    int64_t kv_cache = ceil_div(slots, KV_BLOCK_SIZE) * budget->kv_block_bytes;
+    bool kv_cache_is_costly = world_max(asked->world, kv_cache > spare / 4) && !asked->kv_cache_tokens;
+    bool batch_is_costly = world_max(asked->world, engine_working_bytes(plan) > (spare - kv_cache) / 4);
+
+    int64_t min_tokens = max_i64(MIN_BATCHED_TOKENS, asked->max_num_seqs);
+    int64_t min_length = MIN_MODEL_LEN + limits->encoder.spliced_rows.count;
+    bool can_lower_tokens = !asked->max_num_batched_tokens && limits->max_tokens > min_tokens;
+    bool can_lower_length = !asked->max_model_len && limits->max_model_len > min_length;
+    if (can_lower_length && (kv_cache_is_costly || (batch_is_costly && !can_lower_tokens))) {
+        lowered->max_model_len = max_i64(min_length, limits->max_model_len / 2);
+        return true;
     }
-    int64_t working = working_bytes(plan);
-    cache_choose(&budget, working, plan, limits);
-    *memory = budget_divide(pool, &budget, working, plan);
-    if (memory->fits && limits->max_model_len < context)
-        log_notice(site.log, "memory limits the context to %s of the model's %s tokens",
-                   number_format_count(limits->max_model_len).text, number_format_count(context).text);
+    if (can_lower_tokens && batch_is_costly) {
+        lowered->max_num_batched_tokens = max_i64(min_tokens, limits->max_tokens / 2);
+        return true;
+    }
+    return false;
+}
+
+/* Collective. Returns a share of the memory that `working_bytes` leave, but no more than the running sequences can
+ * fill. It holds at least one sequence of the length that was asked for, or that a budget has settled on. */
+static int64_t kv_cache_tokens_choose(const MemoryBudget *budget, const InferencePlan *plan, int64_t working_bytes)
+{
+    const EngineConfig *config = &plan->config;
+    const BatchLimits *limits = &plan->batch_limits;
+    if (config->kv_cache_tokens)
+        return config->kv_cache_tokens;
+    int64_t free_bytes = max_i64(0, memory_budget_spare(budget) - working_bytes);
+    int64_t affordable = KV_BLOCK_SIZE * world_min(config->world, free_bytes / max_i64(1, budget->kv_block_bytes));
+    bool has_whole_gpu = config->world->on_gpus && !config->memory_budget;
+    double share = has_whole_gpu ? GPU_KV_CACHE_SHARE : SHARED_MEMORY_KV_CACHE_SHARE;
+    int64_t useful = limits->max_seqs * slots_per_sequence(&limits->encoder, limits->max_model_len);
+
+    int64_t promised_length = config->memory_budget ? limits->max_model_len : config->max_model_len;
+    int64_t min_tokens = kv_cache_tokens_for_length(&limits->encoder, max_i64(KV_BLOCK_SIZE, promised_length));
+    return max_i64(min_tokens, min_i64((int64_t)((double)affordable * share), useful));
+}
+
+static bool plan_for_engine(Pool *pool, InferencePlan *plan, Error *error)
+{
+    const EngineConfig *config = &plan->config;
+    BatchLimits *limits = &plan->batch_limits;
+    if (!batch_limits_choose(config, limits, error))
+        return false;
+    int64_t wanted_length = limits->max_model_len;
+
+    MemoryBudget budget = memory_budget_measure(pool, plan);
+    if (!backend_is_gpu(config->backend))
+        budget.kv_block_bytes += BLOCK_POOL_ENTRY_BYTES;
+    EngineConfig lowered = *config;
+    while (config->memory_budget && limits_halve_one(&budget, plan, &lowered))
+        if (!batch_limits_choose(&lowered, limits, error))
+            return false;
+
+    int64_t working_bytes = engine_working_bytes(plan);
+    int64_t kv_cache_tokens = min_i64(kv_cache_tokens_choose(&budget, plan, working_bytes), MAX_KV_CACHE_TOKENS);
+    plan->kv_blocks = ceil_div(kv_cache_tokens, KV_BLOCK_SIZE);
+    int64_t cacheable_length = kv_cache_max_length(&limits->encoder, plan->kv_blocks * KV_BLOCK_SIZE);
+    limits->max_model_len = min_i64(limits->max_model_len, cacheable_length);
+
+    memory_budget_divide(pool, &budget, working_bytes, plan);
+    if (plan->memory.fits && limits->max_model_len < wanted_length)
+        log_notice(config->log, "memory limits the context to %s of the model's %s tokens",
+                   number_format_count(limits->max_model_len).text, number_format_count(wanted_length).text);
+    return true;
+}
+
+/* A scorer runs one sequence, in chunks of a fixed size. */
+static void plan_for_scorer(Pool *pool, InferencePlan *plan)
+{
+    const EngineConfig *config = &plan->config;
+    const Model *model = config->placement->model;
+    int64_t chunk_tokens = min_i64(SCORER_CHUNK_TOKENS, config->max_model_len);
+    plan->batch_limits = (BatchLimits){
+        .max_tokens = chunk_tokens,
+        .max_seqs = 1,
+        .max_logits = config->task == TASK_LOGITS ? chunk_tokens : 0,
+        .max_model_len = config->max_model_len,
+        .encoder = model->encoder,
+        .max_encoder_rows = config->max_encoder_rows,
+    };
+    plan->kv_blocks = slots_per_sequence(&model->encoder, config->max_model_len) / KV_BLOCK_SIZE;
+
+    MemoryBudget budget = memory_budget_measure(pool, plan);
+    int64_t working_bytes = model_runner_measure(plan, NULL);
+    if (!backend_is_gpu(config->backend))
+        working_bytes += plan->batch_limits.max_logits * model->vocab_size * (int64_t)sizeof(float) +
+                         config->max_encoder_rows * encoder_row_bytes(&model->encoder);
+    memory_budget_divide(pool, &budget, working_bytes, plan);
+}
+
+bool inference_plan_create(Pool *pool, EngineConfig config, InferencePlan *plan, Error *error)
+{
+    const Mesh *mesh = &config.placement->mesh;
+    if (mesh->context.size > 1)
+        return FAIL_INPUT(error, "inference does not support context parallelism; use context 1");
+    if (mesh->virtual_stages > 1)
+        return FAIL_INPUT(error, "inference does not support an interleaved pipeline; use interleave 1");
+
+    *plan = (InferencePlan){.config = config};
+    if (config.task != TASK_GENERATE)
+        plan_for_scorer(pool, plan);
+    else if (!plan_for_engine(pool, plan, error))
+        return false;
+    plan->config.max_model_len = plan->batch_limits.max_model_len;
+    plan->config.max_num_seqs = plan->batch_limits.max_seqs;
+    plan->config.max_num_batched_tokens = plan->batch_limits.max_tokens;
+    plan->config.kv_cache_tokens = plan->kv_blocks * KV_BLOCK_SIZE;
     return true;
 }

@@ -1,43 +1,31 @@
-/* Runs one sequence through a model a chunk at a time, on every rank in step, for its logits or its loss. */
+/* The scorer runs one given sequence through the model, for its logits or its loss (teacher forcing). It needs no
+ * scheduler and no sampler: every rank makes the same calls, and the sequence goes in a chunk at a time. */
 #pragma once
 
-#include "models/inference/memory_budget.h"
+#include "models/inference/engine/model_runner.h"
 
 enum { SCORER_CHUNK_TOKENS = 256 };
 
-typedef enum {
-    YIELD_ALL_LOGITS,
-    YIELD_LOSS,
-} Yield;
-
 typedef struct {
-    int64_t capacity; /* in tokens, and in rows of an attended exhibit */
-    Yield yield;
-    int64_t encoder_rows; /* of all the exhibits of a sequence */
-} DecoderPlan;
+    /* The caller sets these two for each sequence. Lowering `num_computed_tokens` forgets the later tokens. */
+    int64_t num_computed_tokens;
+    EncoderInputs encoder_inputs;
 
-typedef struct {
-    const World *world;
     ModelRunner runner;
     ScheduledBatch batch;
-    int32_t *block_table;         /* all, in order */
-    int64_t num_computed_tokens;  /* setting it back forgets the later tokens */
-    EncoderInputs encoder_inputs; /* of the sequence; the caller sets them */
-    float *logits;
-    int root; /* a rank that gets the logits */
+    int32_t *block_table; /* all KV blocks, in order */
+    float *logits;        /* [chunk tokens, vocab_size], on the host */
+    int logits_rank;      /* a rank on the last pipeline stage */
 } Scorer;
 
-/* Collective. */
-void decoder_plan(Pool *pool, Site site, DecoderPlan wanted, RunnerPlan *plan, MemoryBreakdown *memory);
+/* Collective, for a plan of TASK_LOGITS or TASK_LOSS. It borrows `weights`. Free the pool on every rank at once. */
+MUST_CHECK bool scorer_open(Pool *pool, const InferencePlan *plan, Weights *weights, Scorer *scorer, Error *error);
 
-/* Collective, with that plan. Free the pool on every rank at once. */
-MUST_CHECK bool scorer_open(Pool *pool, RunnerPlan plan, Scorer *decoder, Error *error);
+/* Collective. Appends up to SCORER_CHUNK_TOKENS tokens to the sequence, and returns their [tokens, vocab_size] logits
+ * on every rank. They are valid until the next call. */
+const float *scorer_logits(Scorer *scorer, Tokens tokens);
 
-/* Collective. Appends up to a chunk of tokens, and gives every rank the logits that follow each. */
-const float *scorer_logits(Scorer *decoder, Tokens tokens);
-
-/* Collective over one copy of the model. Starts afresh, and on one of its ranks adds to `*sum`, in steps of
- * GRADIENT_RESOLUTION, the loss of each token's target, unless that is IGNORE_INDEX. It gives false if that is not
- * finite.
- */
-MUST_CHECK bool scorer_add_loss(Scorer *decoder, Tokens tokens, const int32_t *targets, __int128 *sum);
+/* Collective over one replica of the model. Runs a new sequence of any length, and on one of the replica's ranks adds
+ * the cross-entropy of each target to `*sum`, in units of GRADIENT_RESOLUTION. Targets that are IGNORE_INDEX add
+ * nothing. Returns false if a loss is not finite. */
+MUST_CHECK bool scorer_add_loss(Scorer *scorer, Tokens tokens, const int32_t *targets, __int128 *sum);

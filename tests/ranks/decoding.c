@@ -1,4 +1,5 @@
-/* Cached decoding is the training forward pass. Runs on 6 ranks. */
+/* Decoding with the KV cache gives the log-probabilities of the training forward pass, under any load and in any
+ * layout. Runs on 6 ranks. */
 #include <string.h>
 
 #include "core/config/json.h"
@@ -9,66 +10,68 @@
 #include "tests/ranks/check.h"
 #include "tests/support/model_fixture.h"
 
-/* The prompt takes several passes, and the reply crosses a page. */
-enum { PROMPT = 58, REPLY = 9, LENGTH = PROMPT + REPLY, OTHERS = 64 };
+/* The prompt takes several steps, and the generated tokens cross into a new KV block. */
+enum { PROMPT = 58, GENERATED = 9, LENGTH = PROMPT + GENERATED, STEP_TOKENS = 24 };
 
-static const TestProblem llama = {{.toy_encoder_decoder = false,
-                                   .vocab_size = 83,
-                                   .hidden = 20,
-                                   .intermediate = 37,
-                                   .layers = 3,
-                                   .heads = 6,
-                                   .kv_heads = 3,
-                                   .head_dim = 6},
-                                  {1, LENGTH},
-                                  5};
+/* This many other requests fill the KV cache, so that some are preempted. */
+enum { FULL_LOAD = 64 };
 
+static const TestProblem llama = {
+    .model =
+        {.vocab_size = 83, .hidden = 20, .intermediate = 37, .layers = 3, .heads = 6, .kv_heads = 3, .head_dim = 6},
+    .batch = {.batch_size = 1, .sequence_length = LENGTH},
+    .seed = 5,
+};
+
+/* A prompt and what was generated from it. */
 typedef struct {
     int32_t ids[LENGTH];
-    float logprobs[LENGTH]; /* of the prompt's tokens too, if they were scored */
+    float logprobs[LENGTH]; /* those of the prompt only with `prompt_logprobs` */
     int count;
     int64_t cached_tokens;
-    EncoderInputs exhibits, strangers; /* its own, and those that the crowd brings */
-} Story;
+    EncoderInputs encoder_inputs;
+    EncoderInputs other_encoder_inputs; /* the encoder inputs of the other requests */
+} Completion;
 
-static bool story_append(EngineRequest *request, const SamplerOutput *sample, bool of_prompt)
+static bool completion_on_token(EngineRequest *request, const SamplerOutput *output, bool is_prompt_token)
 {
-    Story *story = request->context;
-    story->ids[story->count] = sample->token.id;
-    story->logprobs[story->count++] = sample->token.logprob;
+    Completion *completion = request->context;
+    completion->ids[completion->count] = output->token.id;
+    completion->logprobs[completion->count++] = output->token.logprob;
     return true;
 }
 
-static void story_end(EngineRequest *request, FinishReason ending)
+static void completion_on_finish(EngineRequest *request, FinishReason finish_reason)
 {
-    CHECK(ending == FINISH_LENGTH, "it ended with %d", ending);
-    ((Story *)request->context)->cached_tokens = request->num_cached_tokens;
+    CHECK(finish_reason == FINISH_LENGTH, "it ended with %d", finish_reason);
+    ((Completion *)request->context)->cached_tokens = request->num_cached_tokens;
 }
 
-static void story_submit(Pool *pool, Engine *engine, Story *story, int prompt, bool scores)
+static void completion_submit(Pool *pool, Engine *engine, Completion *completion, int prompt, bool prompt_logprobs)
 {
     EngineRequest *request = POOL_NEW(pool, EngineRequest, 1);
-    int32_t *ids = memcpy(POOL_NEW(pool, int32_t, prompt), story->ids, (size_t)prompt * sizeof(int32_t));
+    int32_t *ids = memcpy(POOL_NEW(pool, int32_t, prompt), completion->ids, (size_t)prompt * sizeof(int32_t));
     SamplingParams sampling = {.repetition_penalty = 1.1, .temperature = 1.0, .top_p = 0.9, .seed = 7};
     *request = (EngineRequest){.prompt = {ids, prompt},
-                               .max_tokens = REPLY,
+                               .max_tokens = GENERATED,
                                .sampling = sampling,
                                .logprobs = true,
-                               .prompt_logprobs = scores,
-                               .on_token = story_append,
-                               .on_finish = story_end,
-                               .context = story,
-                               .encoder_inputs = story->exhibits};
-    story->count = scores ? 1 : prompt;
+                               .prompt_logprobs = prompt_logprobs,
+                               .on_token = completion_on_token,
+                               .on_finish = completion_on_finish,
+                               .context = completion,
+                               .encoder_inputs = completion->encoder_inputs};
+    completion->count = prompt_logprobs ? 1 : prompt;
     engine_submit(engine, request);
 }
 
-/* The story is told with its prompt scored, then again from the cache, and then last of a crowd that fills the cache.
- */
-enum { SCORED, CACHED, CROWDED, TELLINGS };
+/* The same prompt is submitted three times: with prompt logprobs, then again to hit the prefix cache, and then behind
+ * all the other requests. */
+enum { WITH_PROMPT_LOGPROBS, FROM_PREFIX_CACHE, UNDER_LOAD, SUBMISSIONS };
 
-/* NULL on the ranks that the layout leaves out. */
-static Engine *engine_on(Pool *pool, const World *world, TestProblem problem, TestLayout layout, const char *path)
+/* Loads a checkpoint into a new engine. Returns NULL on the ranks that the layout leaves out. */
+static Engine *engine_from_checkpoint(Pool *pool, const World *world, TestProblem problem, TestLayout layout,
+                                      const char *path)
 {
     World *part = POOL_NEW(pool, World, 1);
     *part = *world;
@@ -80,69 +83,93 @@ static Engine *engine_on(Pool *pool, const World *world, TestProblem problem, Te
     *model = test_model_build(pool, problem.model);
     Backend *backend = NULL;
     layout.reversed = true;
-    Placement *place = POOL_NEW(pool, Placement, 1);
-    *place = layout_placement(pool, part, model, layout, &backend);
+    Placement *placement = POOL_NEW(pool, Placement, 1);
+    *placement = layout_placement(pool, part, model, layout, &backend);
     ModelSource *source = POOL_NEW(pool, ModelSource, 1);
+    /* The KV cache holds about two sequences, or with cross-attention just one. */
+    int64_t kv_blocks = model->encoder.mode == ENCODER_CROSS_ATTENTION ? 10 : 9;
+    EngineConfig config = {
+        .world = part,
+        .placement = placement,
+        .backend = backend,
+        .log = POOL_NEW(pool, Log, 1),
+        .source = source,
+        .max_model_len = LENGTH,
+        .max_num_batched_tokens = STEP_TOKENS,
+        .kv_cache_tokens = kv_blocks * KV_BLOCK_SIZE,
+    };
+    InferencePlan plan;
+    Weights *weights = NULL;
     Engine *engine = NULL;
     Error error;
-    bool attends = model->encoder.mode == ENCODER_CROSS_ATTENTION;
-    EngineConfig limits = {
-        .max_model_len = LENGTH, .kv_cache_tokens = attends ? 160 : 144, .max_num_batched_tokens = 24};
-    Site site = {.world = part, .place = place, .backend = backend, .source = source, .log = POOL_NEW(pool, Log, 1)};
-    RunnerPlan plan;
-    MemoryBreakdown memory;
     CHECK(checkpoint_open(pool, path, &source->checkpoint, &error) &&
-              source_match_weights(pool, site.log, model, source, &error) &&
-              limits_choose(pool, site, &limits, &plan, &memory, &error) &&
-              engine_open(pool, plan, limits, &engine, &error),
+              source_match_weights(pool, config.log, model, source, &error) &&
+              inference_plan_create(pool, config, &plan, &error) && model_loader_load(pool, &plan, &weights, &error) &&
+              engine_open(pool, &plan, weights, &engine, &error),
           "%s", error.message);
     return engine;
 }
 
-static void stories_tell(const World *world, TestProblem problem, TestLayout layout, const char *path, int others,
-                         Story *stories)
+static int64_t expected_cached_tokens(TestProblem problem)
+{
+    /* The step that stops short of the second spliced input has room to admit the second request, which so finds only
+     * two blocks. */
+    if (problem.model.splices)
+        return 2 * (int64_t)KV_BLOCK_SIZE;
+    bool has_cross_attention = problem.batch.encoder_length > 0;
+    return has_cross_attention ? 0 : PROMPT / KV_BLOCK_SIZE * KV_BLOCK_SIZE;
+}
+
+/* Their prompts are short pieces of the main one, and every fifth asks for prompt logprobs. */
+static void others_submit(Pool *pool, Engine *engine, const Completion *completion, int count)
+{
+    for (int i = 0; i < count; i++) {
+        int offset = 1 + i % 30;
+        int prompt_length = 9 + i % 8;
+        Completion *other = POOL_NEW(pool, Completion, 1);
+        memcpy(other->ids, completion->ids + offset, (size_t)prompt_length * sizeof *other->ids);
+        other->encoder_inputs = completion->other_encoder_inputs;
+        completion_submit(pool, engine, other, prompt_length, i % 5 == 0);
+    }
+}
+
+static void completions_generate(const World *world, TestProblem problem, TestLayout layout, const char *path,
+                                 int others, Completion *completions)
 {
     Pool pool = {0};
-    Engine *engine = engine_on(&pool, world, problem, layout, path);
+    Engine *engine = engine_from_checkpoint(&pool, world, problem, layout, path);
     if (world->rank == 0) {
-        story_submit(&pool, engine, &stories[SCORED], PROMPT, true);
-        story_submit(&pool, engine, &stories[CACHED], PROMPT, false);
-        for (int i = 0; i < others; i++) {
-            Story *other = POOL_NEW(&pool, Story, 1);
-            memcpy(other->ids, stories[CROWDED].ids + 1 + i % 30, 20 * sizeof(int32_t));
-            other->exhibits = stories->strangers;
-            story_submit(&pool, engine, other, 9 + i % 8, i % 5 == 0);
-        }
-        story_submit(&pool, engine, &stories[CROWDED], PROMPT, false);
+        completion_submit(&pool, engine, &completions[WITH_PROMPT_LOGPROBS], PROMPT, true);
+        completion_submit(&pool, engine, &completions[FROM_PREFIX_CACHE], PROMPT, false);
+        others_submit(&pool, engine, &completions[UNDER_LOAD], others);
+        completion_submit(&pool, engine, &completions[UNDER_LOAD], PROMPT, false);
         engine_shutdown(engine);
     }
     if (engine)
         engine_run(engine);
     if (world->rank == 0) {
-        EngineStats statistics = engine_stats(engine);
-        /* The pass that stops short of a spliced exhibit has room to admit the second telling. */
-        bool attends = problem.batch.encoder_length && !problem.model.splices;
-        int64_t cached = attends ? 0 : problem.model.splices ? 32 : 48;
-        CHECK(stories[CACHED].cached_tokens == cached && !statistics.kv_blocks_in_use, "%s",
-              layout_describe(&pool, layout));
-        CHECK(others < OTHERS || statistics.preemptions > 0, "%s", layout_describe(&pool, layout));
+        EngineStats stats = engine_stats(engine);
+        const char *name = layout_describe(&pool, layout);
+        CHECK(completions[FROM_PREFIX_CACHE].cached_tokens == expected_cached_tokens(problem), "%s", name);
+        CHECK(stats.kv_blocks_in_use == 0, "%s", name);
+        CHECK(others < FULL_LOAD || stats.preemptions > 0, "%s", name);
     }
     pool_free(&pool);
 }
 
-/* A batch with one counted target has that token's loss as its own. */
-static void story_check_against_training(ModelFixture *fixture, const Story *story)
+/* A batch whose loss mask covers one target has that token's loss as its own. */
+static void completion_check_against_training(ModelFixture *fixture, const Completion *completion)
 {
-    memcpy(fixture->batch.input_ids, story->ids, sizeof story->ids);
+    memcpy(fixture->batch.input_ids, completion->ids, sizeof completion->ids);
     for (int i = 1; i < LENGTH; i++) {
-        for (int at = 0; at < LENGTH; at++)
-            fixture->batch.targets[at] = at + 1 == i ? story->ids[i] : IGNORE_INDEX;
+        for (int position = 0; position < LENGTH; position++)
+            fixture->batch.targets[position] = position + 1 == i ? completion->ids[i] : IGNORE_INDEX;
         double loss = eval_step(&fixture->state, &fixture->executor, &fixture->batch);
-        CHECK(loss == -story->logprobs[i], "token %d: %a against %a", i, loss, -story->logprobs[i]);
+        CHECK(loss == -completion->logprobs[i], "token %d: %a against %a", i, loss, -completion->logprobs[i]);
     }
 }
 
-static bool replies_equal(const Story *a, const Story *b)
+static bool generated_equal(const Completion *a, const Completion *b)
 {
     bool equal = a->count == LENGTH && b->count == LENGTH;
     for (int i = PROMPT; i < LENGTH; i++)
@@ -150,21 +177,24 @@ static bool replies_equal(const Story *a, const Story *b)
     return equal;
 }
 
-/* The embedding and the first block are in bf16, the second block and the head in f16, and the last block is mixed. */
-static StoredType type_of(const char *name)
+/* The embedding and the first layer are in bf16, the second layer and the head in f16, and the last layer is mixed. */
+static StoredType stored_type_of(const char *name)
 {
-    if (strstr(name, "layers.2"))
-        return strstr(name, "q_proj") ? STORED_BF16 : strstr(name, "down_proj") ? STORED_F32 : STORED_F16;
+    if (strstr(name, "layers.2")) {
+        if (strstr(name, "q_proj"))
+            return STORED_BF16;
+        return strstr(name, "down_proj") ? STORED_F32 : STORED_F16;
+    }
     return strstr(name, "layers.1") || strstr(name, "lm_head") ? STORED_F16 : STORED_BF16;
 }
 
-/* As minx-convert would from a model of those types. If asked, the weights are first rounded to them. */
-static void rig_save(Pool *pool, ModelFixture *fixture, const char *path, bool rounds)
+/* Saves a checkpoint as minx-convert would from a model of those types. It may first round the weights to them. */
+static void weights_save(Pool *pool, ModelFixture *fixture, const char *path, bool rounds)
 {
     SliceList slices = placement_weight_slices(pool, &fixture->placement, fixture->state.store->weights.shards);
     json_t *types = json_object();
     for (const Slice *slice = slices.items; slice < slices.items + slices.count; slice++) {
-        StoredType type = type_of(slice->name);
+        StoredType type = stored_type_of(slice->name);
         float *values = slice->values.data;
         for (int64_t i = 0; rounds && type != STORED_F32 && i < tensor_numel(slice->values); i++)
             values[i] = half_to_float(type, half_from_float(type, values[i]));
@@ -178,45 +208,53 @@ static void rig_save(Pool *pool, ModelFixture *fixture, const char *path, bool r
 
 static bool weights_load(Pool *pool, ModelFixture *fixture, const char *path, Weights **weights, Error *error)
 {
-    ModelSource source = {0};
-    Arena arena;
-    CHECK(checkpoint_open(pool, path, &source.checkpoint, error) &&
-              source_open_weights(pool, &(Log){0}, &fixture->model, &source, error) &&
-              backend_reserve(pool, fixture->state.backend, MIB, &arena, error),
+    ModelSource *source = POOL_NEW(pool, ModelSource, 1);
+    EngineConfig config = {
+        .world = &fixture->world,
+        .placement = &fixture->placement,
+        .backend = fixture->state.backend,
+        .log = POOL_NEW(pool, Log, 1),
+        .source = source,
+    };
+    InferencePlan plan;
+    CHECK(checkpoint_open(pool, path, &source->checkpoint, error) &&
+              source_match_weights(pool, config.log, &fixture->model, source, error) &&
+              inference_plan_create(pool, config, &plan, error),
           "%s", error->message);
-    StreamingConfig streaming = {&fixture->placement, fixture->state.backend};
-    *weights = model_loader_alloc(pool, streaming, &source, &arena);
-    return model_loader_read(pool, &fixture->world, streaming, &source, *weights, error);
+    return model_loader_load(pool, &plan, weights, error);
 }
 
 static void matrices_stay_in_their_stored_types_and_lose_no_bit(const World *world, const char *folder)
 {
-    /* In the order of the parameters: the embedding; for each block a norm, QKV, the output, a norm, gate and up, and
-     * down; a norm and the head. */
-    static const char expected[] = "b fbbfbb fhhfhh ffhfhf fh";
+    /* A layer has a norm, QKV, the output projection, a norm, gate and up, and down. Norms are always f32, and so is a
+     * fused matrix whose parts differ. */
+    static const DType expected[] = {
+        DTYPE_BF16,                                                            /* the embedding */
+        DTYPE_F32,  DTYPE_BF16, DTYPE_BF16, DTYPE_F32, DTYPE_BF16, DTYPE_BF16, /* layer 0 */
+        DTYPE_F32,  DTYPE_F16,  DTYPE_F16,  DTYPE_F32, DTYPE_F16,  DTYPE_F16,  /* layer 1 */
+        DTYPE_F32,  DTYPE_F32,  DTYPE_F16,  DTYPE_F32, DTYPE_F16,  DTYPE_F32,  /* layer 2 */
+        DTYPE_F32,  DTYPE_F16,                                                 /* the final norm and the head */
+    };
     Pool pool = {0};
     Error error;
     Weights *weights = NULL;
     const char *path = path_join(&pool, folder, "typed");
     ModelFixture *fixture = model_fixture_open(&pool, world, llama, (TestLayout){.backend = TEST_NATIVE});
     if (fixture) {
-        rig_save(&pool, fixture, path, false);
+        weights_save(&pool, fixture, path, false);
         CHECK(!weights_load(&pool, fixture, path, &weights, &error) && strstr(error.message, "stored_types"),
-              "floats were narrowed");
-        rig_save(&pool, fixture, path, true);
+              "floats were downcast");
+        weights_save(&pool, fixture, path, true);
         CHECK(weights_load(&pool, fixture, path, &weights, &error), "%s", error.message);
-        const Tensor *held = weights->shards;
-        for (const char *letter = expected; *letter; held += *letter++ != ' ')
-            CHECK(*letter == ' ' || held->dtype == (*letter == 'b'   ? DTYPE_BF16
-                                                    : *letter == 'h' ? DTYPE_F16
-                                                                     : DTYPE_F32),
-                  "at \"%s\"", letter);
+        for (int i = 0; i < COUNT_OF(expected); i++)
+            CHECK(weights->shards[i].dtype == expected[i], "parameter %d", i);
     }
     pool_free(&pool);
 }
 
-/* Of the spliced ones, the second lies across the end of a pass and of a page. */
-static void story_add_exhibits(Pool *pool, ModelFixture *fixture, Story *story)
+/* Gives the toy model its rows of features. The second spliced input lies across the end of a step and of a KV block.
+ */
+static void completion_add_features(Pool *pool, ModelFixture *fixture, Completion *completion)
 {
     const EncoderConfig *encoder = &fixture->model.encoder;
     int64_t rows = encoder->rows_per_input ? encoder->rows_per_input : fixture->batch.shape.encoder_length;
@@ -228,24 +266,25 @@ static void story_add_exhibits(Pool *pool, ModelFixture *fixture, Story *story)
     items[1] =
         (EncoderInput){.rows = rows, .features = features + rows * encoder->feature_size, .placeholder_offset = 47};
     items[2] = (EncoderInput){.rows = 3, .features = features + 1};
-    story->exhibits = (EncoderInputs){items, encoder->mode == ENCODER_SPLICED ? 2 : 1};
-    story->strangers = (EncoderInputs){items + 2, 1};
-    batch_fill_encoder_inputs(&fixture->batch, 0, story->exhibits);
+    completion->encoder_inputs = (EncoderInputs){items, encoder->mode == ENCODER_SPLICED ? 2 : 1};
+    completion->other_encoder_inputs = (EncoderInputs){items + 2, 1};
+    batch_fill_encoder_inputs(&fixture->batch, 0, completion->encoder_inputs);
 }
 
-static void story_add_prompt(Pool *pool, ModelFixture *fixture, Story *story)
+/* Gives T5 the ids that its encoder reads. */
+static void completion_add_encoder_ids(Pool *pool, ModelFixture *fixture, Completion *completion)
 {
     int64_t rows = fixture->batch.shape.encoder_length;
-    int32_t *ids = memcpy(POOL_NEW(pool, int32_t, rows), story->ids + 5, (size_t)rows * sizeof *ids);
+    int32_t *ids = memcpy(POOL_NEW(pool, int32_t, rows), completion->ids + 5, (size_t)rows * sizeof *ids);
     EncoderInput *items = POOL_NEW(pool, EncoderInput, 2);
     items[0] = (EncoderInput){rows, ids};
     items[1] = (EncoderInput){3, ids + 1};
-    story->exhibits = (EncoderInputs){items, 1};
-    story->strangers = (EncoderInputs){items + 1, 1};
-    batch_fill_encoder_inputs(&fixture->batch, 0, story->exhibits);
+    completion->encoder_inputs = (EncoderInputs){items, 1};
+    completion->other_encoder_inputs = (EncoderInputs){items + 1, 1};
+    batch_fill_encoder_inputs(&fixture->batch, 0, completion->encoder_inputs);
 }
 
-static void replies_check(const World *world, TestProblem problem, const char *path)
+static void problem_check(const World *world, TestProblem problem, const char *path)
 {
     static const TestLayout layouts[] = {
         {.backend = TEST_REFERENCE},
@@ -259,100 +298,71 @@ static void replies_check(const World *world, TestProblem problem, const char *p
         {.mesh = {.data = 2}, .backend = TEST_CUDA_MPI},
     };
     Pool pool = {0};
-    Story first = {0};
+    Completion first = {0};
     ModelFixture *fixture = model_fixture_open(&pool, world, problem, (TestLayout){.backend = TEST_NATIVE});
     if (fixture) {
         model_fixture_fill_batch(fixture, 0);
         memcpy(first.ids, fixture->batch.input_ids, sizeof first.ids);
-        rig_save(&pool, fixture, path, true);
+        weights_save(&pool, fixture, path, true);
         if (problem.model.toy_encoder_decoder)
-            story_add_exhibits(&pool, fixture, &first);
+            completion_add_features(&pool, fixture, &first);
         if (encoder_reads_prompts(&fixture->model.encoder))
-            story_add_prompt(&pool, fixture, &first);
+            completion_add_encoder_ids(&pool, fixture, &first);
     }
     for (int i = 0; i < COUNT_OF(layouts); i++) {
-        Story stories[TELLINGS] = {first, first, first};
+        Completion completions[SUBMISSIONS] = {first, first, first};
         world_max(world, 0);
-        /* The emulator is slow. */
-        stories_tell(world, problem, layouts[i], path,
-                     i == 0                               ? 0
-                     : layouts[i].backend > TEST_DEFERRED ? 2
-                                                          : OTHERS,
-                     stories);
+        /* The first layout runs without load, to give the expected result. The GPU emulator is too slow for much. */
+        int others = layouts[i].backend > TEST_DEFERRED ? 2 : FULL_LOAD;
+        completions_generate(world, problem, layouts[i], path, i == 0 ? 0 : others, completions);
         if (fixture)
-            story_check_against_training(fixture, &stories[SCORED]);
-        first = i == 0 ? stories[SCORED] : first;
-        for (int telling = 0; fixture && telling < TELLINGS; telling++)
-            CHECK(replies_equal(&stories[telling], &first), "telling %d, %s", telling,
+            completion_check_against_training(fixture, &completions[WITH_PROMPT_LOGPROBS]);
+        if (i == 0)
+            first = completions[WITH_PROMPT_LOGPROBS];
+        for (int submission = 0; fixture && submission < SUBMISSIONS; submission++)
+            CHECK(generated_equal(&completions[submission], &first), "submission %d, %s", submission,
                   layout_describe(&pool, layouts[i]));
     }
     pool_free(&pool);
 }
 
-static void replies_have_the_training_losses_under_any_load_and_layout(const World *world, const char *folder)
+static void logprobs_are_the_training_losses_under_any_load_and_layout(const World *world, const char *folder)
 {
-    const TestProblem problems[] = {
-        llama,
-        {{.toy_encoder_decoder = false,
-          .vocab_size = 29,
-          .hidden = 8,
-          .intermediate = 19,
-          .layers = 3,
-          .heads = 3,
-          .kv_heads = 3,
-          .head_dim = 4,
-          .config_keys = "model_type: mixtral, num_local_experts: 5"},
-         {1, LENGTH},
-         8},
-        {{.toy_encoder_decoder = true,
-          .vocab_size = 29,
-          .hidden = 8,
-          .intermediate = 9,
-          .layers = 2,
-          .heads = 3,
-          .kv_heads = 3,
-          .head_dim = 4},
-         {.batch_size = 1, .sequence_length = LENGTH, .encoder_length = 21},
-         6},
-        {{.toy_encoder_decoder = true,
-          .vocab_size = 29,
-          .hidden = 8,
-          .intermediate = 9,
-          .layers = 2,
-          .heads = 3,
-          .kv_heads = 3,
-          .head_dim = 4,
-          .splices = true},
-         {.batch_size = 1, .sequence_length = LENGTH, .encoder_length = 6},
-         7},
-        {{.toy_encoder_decoder = false,
-          .vocab_size = 29,
-          .hidden = 8,
-          .intermediate = 9,
-          .layers = 2,
-          .heads = 3,
-          .kv_heads = 3,
-          .head_dim = 4,
-          .tied = true,
-          .config_keys = TEST_T5},
-         {.batch_size = 1, .sequence_length = LENGTH, .encoder_length = 21},
-         8},
-    };
+    const TestModel tiny = {
+        .vocab_size = 29, .hidden = 8, .intermediate = 9, .layers = 2, .heads = 3, .kv_heads = 3, .head_dim = 4};
+    TestProblem mixtral = {.model = tiny, .batch = llama.batch, .seed = 8};
+    mixtral.model.config_keys = "model_type: mixtral, num_local_experts: 5";
+    mixtral.model.intermediate = 19;
+    mixtral.model.layers = 3;
+
+    TestProblem cross_attending = {.model = tiny, .batch = llama.batch, .seed = 6};
+    cross_attending.model.toy_encoder_decoder = true;
+    cross_attending.batch.encoder_length = 21;
+
+    TestProblem splicing = {.model = cross_attending.model, .batch = llama.batch, .seed = 7};
+    splicing.model.splices = true;
+    splicing.batch.encoder_length = 6;
+
+    TestProblem t5 = {.model = tiny, .batch = cross_attending.batch, .seed = 8};
+    t5.model.config_keys = TEST_T5;
+    t5.model.tied = true;
+
+    const TestProblem problems[] = {llama, mixtral, cross_attending, splicing, t5};
     Pool pool = {0};
     for (int i = 0; i < COUNT_OF(problems); i++)
-        replies_check(world, problems[i], pool_format(&pool, "%s/checkpoint-%d", folder, i));
+        problem_check(world, problems[i], pool_format(&pool, "%s/checkpoint-%d", folder, i));
     pool_free(&pool);
 }
 
-enum { SHORT_PROMPT = 3, SHORT_REPLY = 6, MASK_PERIOD = 5, DEAD_END = 2 };
+enum { SHORT_PROMPT = 3, SHORT_OUTPUT = 6, MASK_PERIOD = 5, DEAD_END = 2 };
 
-/* What a request was told. The last two have masks, and the last one's leads to a dead end. */
+/* What one request has received. The last two requests have token bitmasks, and the last one's leads to a dead end. */
 typedef struct {
-    SamplerOutput samples[SHORT_REPLY];
+    SamplerOutput outputs[SHORT_OUTPUT];
     int count, masks;
     bool meets_dead_end;
-    FinishReason ending;
-} Reply;
+    FinishReason finish_reason;
+} SampledRun;
 
 static const SamplingParams samplings[] = {
     {0},
@@ -363,52 +373,53 @@ static const SamplingParams samplings[] = {
     {0},
 };
 
-enum { REPLIES = COUNT_OF(samplings), FIRST_MASKED = REPLIES - 2 };
+enum { REQUESTS = COUNT_OF(samplings), FIRST_MASKED = REQUESTS - 2 };
 
-static bool reply_append(EngineRequest *request, const SamplerOutput *sample, bool of_prompt)
+static bool run_on_token(EngineRequest *request, const SamplerOutput *output, bool is_prompt_token)
 {
-    Reply *reply = request->context;
-    reply->samples[reply->count++] = *sample;
+    SampledRun *run = request->context;
+    run->outputs[run->count++] = *output;
     return true;
 }
 
-static void reply_end(EngineRequest *request, FinishReason ending)
+static void run_on_finish(EngineRequest *request, FinishReason finish_reason)
 {
-    ((Reply *)request->context)->ending = ending;
+    ((SampledRun *)request->context)->finish_reason = finish_reason;
 }
 
 /* A grammar: the first token is free, and each later one follows the one before it, modulo the period. */
-static bool reply_fill_mask(EngineRequest *request, int32_t *mask)
+static bool run_fill_bitmask(EngineRequest *request, int32_t *mask)
 {
-    Reply *reply = request->context;
-    CHECK(reply->masks++ == reply->count, "a mask was asked for out of turn");
-    if (!reply->count)
+    SampledRun *run = request->context;
+    CHECK(run->masks == run->count, "a bitmask was asked for out of order");
+    run->masks++;
+    if (!run->count)
         return false;
-    int32_t first = (reply->samples[reply->count - 1].token.id + 1) % MASK_PERIOD;
-    bool ends = reply->meets_dead_end && reply->count == DEAD_END;
+    int32_t first = (run->outputs[run->count - 1].token.id + 1) % MASK_PERIOD;
+    bool ends = run->meets_dead_end && run->count == DEAD_END;
     for (int32_t id = first; !ends && id < llama.model.vocab_size; id += MASK_PERIOD)
         mask[id / 32] |= (int32_t)(1u << id % 32);
     return true;
 }
 
-static void replies_sample(const World *world, TestLayout layout, const char *path, Reply *replies)
+static void runs_sample(const World *world, TestLayout layout, const char *path, SampledRun *runs)
 {
     Pool pool = {0};
-    Engine *engine = engine_on(&pool, world, llama, layout, path);
-    EngineRequest requests[REPLIES];
+    Engine *engine = engine_from_checkpoint(&pool, world, llama, layout, path);
+    EngineRequest requests[REQUESTS];
     int32_t prompt[SHORT_PROMPT] = {4, 9, 4};
-    for (int i = 0; world->rank == 0 && i < REPLIES; i++) {
-        replies[i].meets_dead_end = i == REPLIES - 1;
+    for (int i = 0; world->rank == 0 && i < REQUESTS; i++) {
+        runs[i].meets_dead_end = i == REQUESTS - 1;
         requests[i] = (EngineRequest){
             .prompt = {prompt, SHORT_PROMPT},
-            .max_tokens = SHORT_REPLY,
+            .max_tokens = SHORT_OUTPUT,
             .sampling = samplings[i],
             .logprobs = true,
             .top_logprobs = i % 3 * 2,
-            .on_token = reply_append,
-            .on_finish = reply_end,
-            .context = &replies[i],
-            .fill_token_bitmask = i >= FIRST_MASKED ? reply_fill_mask : NULL,
+            .on_token = run_on_token,
+            .on_finish = run_on_finish,
+            .context = &runs[i],
+            .fill_token_bitmask = i >= FIRST_MASKED ? run_fill_bitmask : NULL,
         };
         engine_submit(engine, &requests[i]);
     }
@@ -418,24 +429,24 @@ static void replies_sample(const World *world, TestLayout layout, const char *pa
         engine_shutdown(engine);
     if (engine)
         engine_run(engine);
-    CHECK(!counts_waits || test_gpu_waits() - waits == engine_stats(engine).steps, "a pass must wait once");
+    CHECK(!counts_waits || test_gpu_waits() - waits == engine_stats(engine).steps, "a step must wait for the GPU once");
     pool_free(&pool);
 }
 
-static void masked_replies_check(const Reply *replies)
+static void bitmask_runs_check(const SampledRun *runs)
 {
-    const Reply *failed = &replies[REPLIES - 1];
-    for (const Reply *reply = replies; reply < failed; reply++)
-        CHECK(reply->ending == FINISH_LENGTH && reply->count == SHORT_REPLY, "a reply ended early");
-    CHECK(failed->ending == FINISH_ERROR && failed->count == DEAD_END, "an empty mask must fail its request");
-    CHECK(failed->samples[0].token.id == replies[0].samples[0].token.id, "a mask that was declined was applied");
-    for (const Reply *reply = replies + FIRST_MASKED; reply <= failed; reply++)
-        for (int i = 1; i < reply->count; i++)
-            CHECK(reply->samples[i].token.id % MASK_PERIOD == (reply->samples[i - 1].token.id + 1) % MASK_PERIOD,
+    const SampledRun *failed = &runs[REQUESTS - 1];
+    for (const SampledRun *run = runs; run < failed; run++)
+        CHECK(run->finish_reason == FINISH_LENGTH && run->count == SHORT_OUTPUT, "a request finished early");
+    CHECK(failed->finish_reason == FINISH_ERROR && failed->count == DEAD_END, "an empty mask must fail its request");
+    CHECK(failed->outputs[0].token.id == runs[0].outputs[0].token.id, "a mask that was declined was applied");
+    for (const SampledRun *run = runs + FIRST_MASKED; run <= failed; run++)
+        for (int i = 1; i < run->count; i++)
+            CHECK(run->outputs[i].token.id % MASK_PERIOD == (run->outputs[i - 1].token.id + 1) % MASK_PERIOD,
                   "token %d is not allowed", i);
 }
 
-static void gpus_sample_what_the_cpu_does_and_masks_bind(const World *world, const char *folder)
+static void gpus_sample_what_the_cpu_does_and_obey_token_bitmasks(const World *world, const char *folder)
 {
     static const TestLayout layouts[] = {
         {.backend = TEST_REFERENCE},
@@ -448,20 +459,20 @@ static void gpus_sample_what_the_cpu_does_and_masks_bind(const World *world, con
     const char *path = path_join(&pool, folder, "sampled");
     ModelFixture *fixture = model_fixture_open(&pool, world, llama, (TestLayout){.backend = TEST_NATIVE});
     if (fixture)
-        rig_save(&pool, fixture, path, true);
-    Reply *expected = NULL;
+        weights_save(&pool, fixture, path, true);
+    SampledRun *expected = NULL;
     for (int i = 0; i < COUNT_OF(layouts); i++) {
-        Reply *replies = POOL_NEW(&pool, Reply, REPLIES);
-        expected = expected ? expected : replies;
+        SampledRun *runs = POOL_NEW(&pool, SampledRun, REQUESTS);
+        expected = expected ? expected : runs;
         world_max(world, 0);
-        replies_sample(world, layouts[i], path, replies);
+        runs_sample(world, layouts[i], path, runs);
         if (!fixture)
             continue;
-        masked_replies_check(replies);
-        for (int reply = 0; reply < REPLIES; reply++)
-            CHECK(memcmp((const char *)replies[reply].samples, (const char *)expected[reply].samples,
-                         sizeof replies->samples) == 0,
-                  "reply %d, %s", reply, layout_describe(&pool, layouts[i]));
+        bitmask_runs_check(runs);
+        for (int run = 0; run < REQUESTS; run++)
+            CHECK(memcmp((const char *)runs[run].outputs, (const char *)expected[run].outputs, sizeof runs->outputs) ==
+                      0,
+                  "request %d, %s", run, layout_describe(&pool, layouts[i]));
     }
     pool_free(&pool);
 }
@@ -469,7 +480,7 @@ static void gpus_sample_what_the_cpu_does_and_masks_bind(const World *world, con
 int main(void)
 {
     static const RankTest tests[] = {RANK_TEST(matrices_stay_in_their_stored_types_and_lose_no_bit),
-                                     RANK_TEST(replies_have_the_training_losses_under_any_load_and_layout),
-                                     RANK_TEST(gpus_sample_what_the_cpu_does_and_masks_bind)};
+                                     RANK_TEST(logprobs_are_the_training_losses_under_any_load_and_layout),
+                                     RANK_TEST(gpus_sample_what_the_cpu_does_and_obey_token_bitmasks)};
     return rank_tests_main(tests, COUNT_OF(tests));
 }

@@ -37,7 +37,7 @@ recorder_stand_in(nccl 2 nccl.c)
 # The driver has its own versions of the functions that check kernels and read weights, so the product needs no switch.
 add_executable(recorder-driver driver/decode.c driver/main.c driver/train.c)
 target_link_libraries(recorder-driver PRIVATE minx_launch recorder)
-foreach(function kernels_check_at_startup source_match_weights source_verify residence_take_weights residence_load)
+foreach(function kernels_check_at_startup source_match_weights model_loader_load)
   target_link_options(recorder-driver PRIVATE LINKER:--wrap=${function})
 endforeach()
 

@@ -6,7 +6,7 @@
 #include "core/system/host.h"
 #include "models/families/registry.h"
 #include "models/inference/proofs/codebook.h"
-#include "models/inference/proofs/hook.h"
+#include "models/inference/proofs/proof.h"
 #include "models/weights/sources/source.h"
 
 enum {

@@ -1,3 +1,4 @@
+/* Reads generation_config.json and --override-generation-config. */
 #include "launch/common/inference/generation_config.h"
 
 #include <float.h>
@@ -25,13 +26,13 @@ static const Field scalar_fields[] = {
     {0},
 };
 
-/* What we lack. A number may have the one value that asks for nothing, and anything else may only be empty or false.
- * The keys that stand in no table here change no token, or act only together with one of these. */
+/* These keys are not supported. Each may be null, false, an empty list, or the neutral number that asks for nothing.
+ * Keys that are in no table of this file change no token, or act only together with one of these. */
 static const struct {
     const char *key;
-    double neutral;
-    bool only_samples;
-} lacking[] = {
+    double neutral;       /* NaN if there is none */
+    bool is_for_sampling; /* greedy decoding ignores it */
+} unsupported_keys[] = {
     {"num_beams", 1},
     {"num_return_sequences", 1},
     {"penalty_alpha", 0},
@@ -45,10 +46,10 @@ static const struct {
     {"dola_layers", NAN},
     {"token_healing", NAN},
     {"watermarking_config", NAN},
-    {.key = "typical_p", .neutral = 1, .only_samples = true},
-    {.key = "epsilon_cutoff", .neutral = 0, .only_samples = true},
-    {.key = "eta_cutoff", .neutral = 0, .only_samples = true},
-    {.key = "top_h", .neutral = NAN, .only_samples = true},
+    {.key = "typical_p", .neutral = 1, .is_for_sampling = true},
+    {.key = "epsilon_cutoff", .neutral = 0, .is_for_sampling = true},
+    {.key = "eta_cutoff", .neutral = 0, .is_for_sampling = true},
+    {.key = "top_h", .neutral = NAN, .is_for_sampling = true},
 };
 
 typedef struct {
@@ -57,9 +58,9 @@ typedef struct {
     const Node *root;
     GenerationConfig *config;
     Error *error;
-} ConfigReader;
+} GenerationConfigReader;
 
-static bool lack_refuse(const char *key, Error *error)
+static bool unsupported_key_fail(const char *key, Error *error)
 {
     return FAIL_INPUT(error,
                       "generation_config.json: %s is not supported, and would change the reply; to do without it, "
@@ -73,19 +74,19 @@ static bool value_is_neutral(const json_t *value, double neutral)
            (json_is_number(value) && json_number_value(value) == neutral);
 }
 
-static bool lacking_check(const json_t *object, GenerationConfig *config, Error *error)
+static bool unsupported_keys_check(const json_t *object, GenerationConfig *config, Error *error)
 {
-    for (int i = 0; i < COUNT_OF(lacking); i++) {
-        if (value_is_neutral(json_object_get(object, lacking[i].key), lacking[i].neutral))
+    for (int i = 0; i < COUNT_OF(unsupported_keys); i++) {
+        if (value_is_neutral(json_object_get(object, unsupported_keys[i].key), unsupported_keys[i].neutral))
             continue;
-        if (!lacking[i].only_samples)
-            return lack_refuse(lacking[i].key, error);
-        config->unsupported_sampling_key = lacking[i].key;
+        if (!unsupported_keys[i].is_for_sampling)
+            return unsupported_key_fail(unsupported_keys[i].key, error);
+        config->unsupported_sampling_key = unsupported_keys[i].key;
     }
     return true;
 }
 
-static bool scalars_read(const ConfigReader *reader)
+static bool scalars_read(const GenerationConfigReader *reader)
 {
     GenerationConfig *config = reader->config;
     for (const Field *field = scalar_fields; field->key; field++) {
@@ -96,6 +97,7 @@ static bool scalars_read(const ConfigReader *reader)
     }
     if (node_get(reader->root, "do_sample") && !config->do_sample)
         config->sampling.temperature = 0.0;
+    /* As in transformers, min_new_tokens takes precedence. */
     if (node_get(reader->root, "min_new_tokens"))
         config->processors.min_length = 0;
     return true;
@@ -104,7 +106,9 @@ static bool scalars_read(const ConfigReader *reader)
 /* A single value counts as a list of one, and none as an empty list. */
 static int item_count(const Node *node)
 {
-    return !node ? 0 : node->kind == NODE_LIST ? node->count : 1;
+    if (!node)
+        return 0;
+    return node->kind == NODE_LIST ? node->count : 1;
 }
 
 static const Node *item_at(const Node *node, int index)
@@ -112,21 +116,22 @@ static const Node *item_at(const Node *node, int index)
     return node->kind == NODE_LIST ? node->children[index] : node;
 }
 
-/* What to do with an id that the model lacks. */
-typedef enum { FOREIGN_REFUSED, FOREIGN_DROPPED } Foreign;
+/* What to do with an id outside the model's vocabulary. */
+typedef enum { OOV_REFUSE, OOV_DROP } OutOfVocabulary;
 
-static bool ids_read(const ConfigReader *reader, const Node *node, Foreign foreign, Tokens *tokens)
+static bool ids_read(const GenerationConfigReader *reader, const Node *node, OutOfVocabulary out_of_vocabulary,
+                     Tokens *tokens)
 {
-    int64_t vocabulary = reader->inference->model.vocab_size;
+    int64_t vocab_size = reader->inference->model.vocab_size;
     Field field = {.key = "id", .type = FIELD_INTEGER, .min = -0x1p62, .max = 0x1p62};
-    if (foreign == FOREIGN_REFUSED)
-        field = (Field){.key = "id", .type = FIELD_INTEGER, .max = (double)(vocabulary - 1)};
+    if (out_of_vocabulary == OOV_REFUSE)
+        field = (Field){.key = "id", .type = FIELD_INTEGER, .max = (double)(vocab_size - 1)};
     *tokens = (Tokens){POOL_NEW(reader->pool, int32_t, item_count(node))};
     for (int i = 0; i < item_count(node); i++) {
         int64_t id = 0;
         if (!field_read(item_at(node, i), &field, &id, reader->error))
             return false;
-        if (range_contains((Range){0, vocabulary}, id))
+        if (range_contains((Range){0, vocab_size}, id))
             tokens->ids[tokens->count++] = (int32_t)id;
     }
     return true;
@@ -134,39 +139,40 @@ static bool ids_read(const ConfigReader *reader, const Node *node, Foreign forei
 
 static const struct {
     const char *key;
-    Foreign foreign;
+    OutOfVocabulary out_of_vocabulary;
     size_t offset;
 } id_lists[] = {
-    {"eos_token_id", FOREIGN_DROPPED, AT(processors.eos_tokens)},
-    {"suppress_tokens", FOREIGN_DROPPED, AT(processors.suppress_tokens)},
-    {"begin_suppress_tokens", FOREIGN_DROPPED, AT(processors.begin_suppress_tokens)},
-    {"forced_bos_token_id", FOREIGN_REFUSED, AT(processors.forced_bos)},
-    {"forced_eos_token_id", FOREIGN_REFUSED, AT(processors.forced_eos)},
+    {"eos_token_id", OOV_DROP, AT(processors.eos_tokens)},
+    {"suppress_tokens", OOV_DROP, AT(processors.suppress_tokens)},
+    {"begin_suppress_tokens", OOV_DROP, AT(processors.begin_suppress_tokens)},
+    {"forced_bos_token_id", OOV_REFUSE, AT(processors.forced_bos)},
+    {"forced_eos_token_id", OOV_REFUSE, AT(processors.forced_eos)},
 };
 
-static bool id_lists_read(const ConfigReader *reader)
+static bool id_lists_read(const GenerationConfigReader *reader)
 {
-    for (int i = 0; i < COUNT_OF(id_lists); i++)
-        if (!ids_read(reader, node_get(reader->root, id_lists[i].key), id_lists[i].foreign,
-                      (Tokens *)((char *)reader->config + id_lists[i].offset)))
+    for (int i = 0; i < COUNT_OF(id_lists); i++) {
+        Tokens *tokens = (Tokens *)((char *)reader->config + id_lists[i].offset);
+        if (!ids_read(reader, node_get(reader->root, id_lists[i].key), id_lists[i].out_of_vocabulary, tokens))
             return false;
+    }
     Tokens start;
-    if (!ids_read(reader, node_get(reader->root, "decoder_start_token_id"), FOREIGN_DROPPED, &start))
+    if (!ids_read(reader, node_get(reader->root, "decoder_start_token_id"), OOV_DROP, &start))
         return false;
     reader->config->decoder_start_token =
         start.count ? start.ids[0] : reader->inference->model.encoder.decoder_start_token;
     return true;
 }
 
-static bool sequence_read(const ConfigReader *reader, const Node *node, Tokens *tokens)
+static bool sequence_read(const GenerationConfigReader *reader, const Node *node, Tokens *tokens)
 {
     if (node->kind != NODE_LIST || !node->count)
         return FAIL_NODE(node, reader->error, "must be a list of token ids");
-    return ids_read(reader, node, FOREIGN_REFUSED, tokens);
+    return ids_read(reader, node, OOV_REFUSE, tokens);
 }
 
-/* As in transformers, an end token alone is never a bad word. */
-static bool bad_words_read(const ConfigReader *reader)
+/* As in transformers, an EOS token alone is never a bad word. */
+static bool bad_words_read(const GenerationConfigReader *reader)
 {
     LogitsProcessors *processors = &reader->config->processors;
     const Node *list = node_get(reader->root, "bad_words_ids");
@@ -180,14 +186,14 @@ static bool bad_words_read(const ConfigReader *reader)
     return true;
 }
 
-/* Of a sequence that is listed twice, the later bias counts. */
-static bool sequence_biases_read(const ConfigReader *reader)
+/* If a sequence is listed twice, its later bias counts. So the list is read backwards. */
+static bool sequence_biases_read(const GenerationConfigReader *reader)
 {
     static const Field bias_field = {.key = "bias", .type = FIELD_REAL, .min = -1e30, .max = 1e30};
     LogitsProcessors *processors = &reader->config->processors;
     const Node *list = node_get(reader->root, "sequence_bias");
     json_t *seen = json_own(reader->pool, json_object());
-    for (int i = item_count(list); i--;) {
+    for (int i = item_count(list) - 1; i >= 0; i--) {
         const Node *pair = item_at(list, i);
         Tokens tokens;
         double bias = 0.0;
@@ -205,7 +211,7 @@ static bool sequence_biases_read(const ConfigReader *reader)
     return true;
 }
 
-static bool stop_strings_read(const ConfigReader *reader)
+static bool stop_strings_read(const GenerationConfigReader *reader)
 {
     const Inference *inference = reader->inference;
     GenerationConfig *config = reader->config;
@@ -222,7 +228,7 @@ static bool stop_strings_read(const ConfigReader *reader)
     return true;
 }
 
-static StringList keys_list(Pool *pool)
+static StringList known_keys(Pool *pool)
 {
     static const char *const others[] = {"decoder_start_token_id", "bad_words_ids", "sequence_bias", "stop_strings"};
     StringList keys = {0};
@@ -232,8 +238,8 @@ static StringList keys_list(Pool *pool)
         POOL_APPEND(pool, keys.items, keys.count, id_lists[i].key);
     for (int i = 0; i < COUNT_OF(others); i++)
         POOL_APPEND(pool, keys.items, keys.count, others[i]);
-    for (int i = 0; i < COUNT_OF(lacking); i++)
-        POOL_APPEND(pool, keys.items, keys.count, lacking[i].key);
+    for (int i = 0; i < COUNT_OF(unsupported_keys); i++)
+        POOL_APPEND(pool, keys.items, keys.count, unsupported_keys[i].key);
     return keys;
 }
 
@@ -243,7 +249,7 @@ static bool override_apply(Pool *pool, json_t *object, const char *override, Err
     json_t *changes = json_loads(override, JSON_REJECT_DUPLICATES, NULL);
     if (!changes || json_typeof(json_own(pool, changes)) != JSON_OBJECT)
         return FAIL_INPUT(error, OVERRIDE " takes a JSON object, as in '{\"num_beams\": 1}'");
-    StringList known = keys_list(pool);
+    StringList known = known_keys(pool);
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach (changes, key, value) {
@@ -267,45 +273,51 @@ bool generation_config_read(const Inference *inference, const char *override, co
     GenerationConfig *config = POOL_NEW(pool, GenerationConfig, 1);
     *read = config;
     config->sampling.processors = &config->processors;
-    config->max_new_tokens = config->max_length = LENGTH_UNSET;
-    Node place = {.origin = override ? "generation_config.json with " OVERRIDE : "generation_config.json"};
-    ConfigReader reader = {
+    config->max_new_tokens = LENGTH_UNSET;
+    config->max_length = LENGTH_UNSET;
+    Node origin = {.origin = override ? "generation_config.json with " OVERRIDE : "generation_config.json"};
+    GenerationConfigReader reader = {
         .pool = pool,
         .inference = inference,
-        .root = json_to_node(pool, object, &place),
+        .root = json_to_node(pool, object, &origin),
         .config = config,
         .error = error,
     };
-    return lacking_check(object, config, error) && scalars_read(&reader) && id_lists_read(&reader) &&
+    return unsupported_keys_check(object, config, error) && scalars_read(&reader) && id_lists_read(&reader) &&
            bad_words_read(&reader) && sequence_biases_read(&reader) && stop_strings_read(&reader);
 }
 
 bool generation_config_resolve_sampling(const GenerationConfig *config, SamplingParams *sampling, Error *error)
 {
-    /* To the engine, 0 turns either off. */
+    /* The engine takes 0 to mean off. Users write a top_k of -1 for that, and a top_p of 0 to keep just one token. */
     sampling->top_k = max_i64(0, sampling->top_k);
     sampling->top_p = fmax(DBL_MIN, sampling->top_p);
     return sampling->temperature == 0.0 || !config->unsupported_sampling_key ||
-           lack_refuse(config->unsupported_sampling_key, error);
+           unsupported_key_fail(config->unsupported_sampling_key, error);
 }
 
-bool generation_config_max_tokens(const GenerationConfig *config, int64_t lead, int64_t usual, int64_t *max_tokens,
-                                  Error *error)
+bool generation_config_max_tokens(const GenerationConfig *config, int64_t prompt_length, int64_t default_max_tokens,
+                                  int64_t *max_tokens, Error *error)
 {
-    *max_tokens = config->max_new_tokens != LENGTH_UNSET ? config->max_new_tokens : usual;
-    if (config->max_new_tokens != LENGTH_UNSET || config->max_length == LENGTH_UNSET)
+    if (config->max_new_tokens != LENGTH_UNSET) {
+        *max_tokens = config->max_new_tokens;
         return true;
-    *max_tokens = min_i64(usual, config->max_length - lead);
-    return lead < config->max_length ||
-           FAIL_INPUT(error, "generation_config.json: a max_length of %lld leaves no room after %lld tokens",
-                      (long long)config->max_length, (long long)lead);
+    }
+    *max_tokens = default_max_tokens;
+    if (config->max_length == LENGTH_UNSET)
+        return true;
+    if (prompt_length >= config->max_length)
+        return FAIL_INPUT(error, "generation_config.json: a max_length of %lld leaves no room after %lld tokens",
+                          (long long)config->max_length, (long long)prompt_length);
+    *max_tokens = min_i64(default_max_tokens, config->max_length - prompt_length);
+    return true;
 }
 
 bool generation_config_is_eos(const GenerationConfig *config, int32_t id)
 {
-    Tokens ends = config->processors.eos_tokens;
-    for (int64_t i = 0; i < ends.count; i++)
-        if (ends.ids[i] == id)
+    Tokens eos_tokens = config->processors.eos_tokens;
+    for (int64_t i = 0; i < eos_tokens.count; i++)
+        if (eos_tokens.ids[i] == id)
             return true;
     return false;
 }

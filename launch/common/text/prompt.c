@@ -1,14 +1,17 @@
+/* From a text to the token ids of a request. */
 #include "launch/common/text/prompt.h"
 
 #include <string.h>
 
+/* Returns a copy of `plain` between the prefix and the suffix, of which either may be NO_TOKEN. */
 static Tokens tokens_enclose(Pool *pool, int32_t prefix, Tokens plain, int32_t suffix)
 {
-    int64_t first = prefix >= 0;
-    Tokens tokens = {POOL_NEW(pool, int32_t, plain.count + 2), first + plain.count};
-    tokens.ids[0] = prefix;
+    Tokens tokens = {POOL_NEW(pool, int32_t, plain.count + 2), 0};
+    if (prefix >= 0)
+        tokens.ids[tokens.count++] = prefix;
     if (plain.count)
-        memcpy(tokens.ids + first, plain.ids, (size_t)plain.count * sizeof *plain.ids);
+        memcpy(tokens.ids + tokens.count, plain.ids, (size_t)plain.count * sizeof *plain.ids);
+    tokens.count += plain.count;
     if (suffix >= 0)
         tokens.ids[tokens.count++] = suffix;
     return tokens;
@@ -54,9 +57,9 @@ bool prompt_chat_format(Pool *pool, const Inference *inference, const ChatFormat
 
 bool prompt_fill_empty(const Inference *inference, Tokens *tokens, Error *error)
 {
-    const int32_t *end = &inference->assets.tokenizer.eos_token_id;
-    if (!tokens->count && *end >= 0 && *end < inference->model.vocab_size)
-        *tokens = (Tokens){(int32_t *)end, 1};
+    const int32_t *eos = &inference->assets.tokenizer.eos_token_id;
+    if (!tokens->count && *eos >= 0 && *eos < inference->model.vocab_size)
+        *tokens = (Tokens){(int32_t *)eos, 1};
     return tokens->count || FAIL_INPUT(error, "the prompt is empty, and the model has no token to start from");
 }
 
@@ -65,8 +68,8 @@ void prompt_move_to_encoder(Pool *pool, const Inference *inference, const Genera
 {
     if (!prompt_goes_to_encoder(inference))
         return;
-    EncoderInput *exhibit = POOL_NEW(pool, EncoderInput, 1);
-    *exhibit = (EncoderInput){request->prompt.count, request->prompt.ids};
-    request->encoder_inputs = (EncoderInputs){exhibit, 1};
+    EncoderInput *input = POOL_NEW(pool, EncoderInput, 1);
+    *input = (EncoderInput){.rows = request->prompt.count, .ids = request->prompt.ids};
+    request->encoder_inputs = (EncoderInputs){input, 1};
     request->prompt = (Tokens){(int32_t *)&config->decoder_start_token, 1};
 }

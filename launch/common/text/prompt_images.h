@@ -1,15 +1,16 @@
-/* Images in the prompt of a model that reads them. Any number of threads may call these. */
+/* Reads the images of a prompt, for a model with a vision encoder. Any number of threads may call this. */
 #pragma once
 
 #include "launch/common/text/prompt.h"
 
 typedef struct {
-    StringList locations;
-    bool allow_files;   /* and not just data: URLs */
-    int64_t max_tokens; /* of the prompt with them, checked before any is decoded; 0 for no limit */
-    bool *too_long;     /* with such a limit: set if that is why the prompt is refused */
+    StringList locations; /* paths or data: URLs */
+    bool allow_files;     /* otherwise only data: URLs are read */
+    int64_t max_tokens;   /* of the expanded prompt, checked before any image is decoded; 0 for no limit */
+    bool *too_long;       /* needed with `max_tokens`; it is set if the prompt exceeds that */
 } PromptImages;
 
-/* `tokens` have the image token once for each, or already once for each of their places. */
+/* Decodes the images into encoder inputs, and gives each its placeholders. `tokens` may have one image token for each
+ * image, which it then expands, or all the placeholders already. */
 MUST_CHECK bool prompt_add_images(Pool *pool, const Inference *inference, PromptImages images, Tokens *tokens,
-                                  EncoderInputs *exhibits, Error *error);
+                                  EncoderInputs *inputs, Error *error);

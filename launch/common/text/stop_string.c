@@ -1,10 +1,12 @@
+/* The Knuth-Morris-Pratt search for a stop string. */
 #include "launch/common/text/stop_string.h"
 
+/* Returns how much of the stop is matched after one more byte. */
 static int32_t match_extend(const StopString *stop, int32_t matched, char byte)
 {
     while (matched && (matched == stop->text.size || stop->text.bytes[matched] != byte))
         matched = stop->borders[matched];
-    return matched + (stop->text.bytes[matched] == byte);
+    return stop->text.bytes[matched] == byte ? matched + 1 : matched;
 }
 
 StopString stop_string_compile(Pool *pool, Text text)
@@ -18,11 +20,11 @@ StopString stop_string_compile(Pool *pool, Text text)
 
 int64_t stop_string_search(const StopString *stop, int32_t *matched, Text piece)
 {
-    int64_t completing = 0;
+    int64_t match_end = 0;
     for (int64_t i = 0; i < piece.size; i++) {
         *matched = match_extend(stop, *matched, piece.bytes[i]);
-        if (!completing && *matched == stop->text.size)
-            completing = i + 1;
+        if (!match_end && *matched == stop->text.size)
+            match_end = i + 1;
     }
-    return completing;
+    return match_end;
 }

@@ -1,3 +1,4 @@
+/* Appends to generated text, and reads what is new in it. */
 #include "launch/common/text/text_stream.h"
 
 #include "core/text.h"
@@ -8,10 +9,13 @@ void text_stream_append(Pool *pool, Text *text, Text piece)
         POOL_APPEND(pool, text->bytes, text->size, piece.bytes[i]);
 }
 
-Text text_stream_read(Pool *pool, Text text, bool complete, int64_t *taken)
+Text text_stream_read(Pool *pool, Text text, bool is_complete, int64_t *offset)
 {
-    Text fresh = text.size > *taken ? (Text){text.bytes + *taken, text.size - *taken} : (Text){0};
-    fresh.size = complete ? fresh.size : text_complete_utf8_size(fresh);
-    *taken += fresh.size;
-    return text_repair_utf8(pool, fresh);
+    Text unread = {0};
+    if (text.size > *offset)
+        unread = (Text){text.bytes + *offset, text.size - *offset};
+    if (!is_complete)
+        unread.size = text_complete_utf8_size(unread);
+    *offset += unread.size;
+    return text_repair_utf8(pool, unread);
 }

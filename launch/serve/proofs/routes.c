@@ -4,6 +4,7 @@
 #include "launch/serve/proofs/job_manager.h"
 #include "launch/serve/proofs/service.h"
 #include "launch/serve/server.h"
+#include "models/inference/memory_budget.h"
 
 /* The state of a request that starts a job. */
 typedef struct {

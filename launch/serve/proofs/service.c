@@ -68,8 +68,8 @@ bool proof_service_configure(ProofService *service, Inference *inference, Engine
     if (!service->model.hidden_size)
         return FAIL_INPUT(error, "--poc needs a decoder-only language model, which %s is not", inference->name);
     service->results_capacity = inference->settings.memory_budget ? RESULTS_CAPACITY_UNDER_BUDGET : RESULTS_CAPACITY;
-    inference->host_reserve += service->results_capacity;
-    config->steers = true;
+    config->host_reserve += service->results_capacity;
+    config->extension = &service->model.extension;
     config->interactive_share = service->settings.inference_share;
     return true;
 }

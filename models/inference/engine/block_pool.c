@@ -1,112 +1,154 @@
+/* KV blocks with reference counts, a free list in LRU order, and a chained hash table for prefix caching. */
 #include "models/inference/engine/block_pool.h"
 
 #include <string.h>
 
 #include "core/math/random.h"
 
-typedef struct Page {
-    int32_t holders;
-    int32_t earlier, later; /* in the ring of spare pages, in the order in which they will be taken */
-    int32_t next_in_bucket;
-    PrefixId before, through; /* `through` is 0 unless it has a name */
-    KvBlockKey name;
-} Page;
+enum { NOT_CACHED = 0 };
 
-static void ring_insert(BlockPool *pages, int32_t page, int32_t earlier)
+typedef struct KvBlock {
+    int32_t ref_count;
+    int32_t previous_free, next_free; /* the free list is circular, and blocks are allocated from its front */
+    int32_t next_in_bucket;
+    PrefixId parent; /* the prefix before this block */
+    PrefixId prefix; /* the prefix that ends with it, or NOT_CACHED */
+    KvBlockKey key;
+} KvBlock;
+
+static int32_t free_list_sentinel(const BlockPool *pool)
 {
-    Page *items = pages->blocks;
-    items[page].earlier = earlier;
-    items[page].later = items[earlier].later;
-    items[items[earlier].later].earlier = page;
-    items[earlier].later = page;
-    pages->free_count++;
+    return pool->count;
+}
+
+static void free_list_insert_after(BlockPool *pool, int32_t previous, int32_t block)
+{
+    KvBlock *blocks = pool->blocks;
+    int32_t next = blocks[previous].next_free;
+    blocks[block].previous_free = previous;
+    blocks[block].next_free = next;
+    blocks[next].previous_free = block;
+    blocks[previous].next_free = block;
+    pool->free_count++;
+}
+
+static void free_list_remove(BlockPool *pool, int32_t block)
+{
+    const KvBlock *removed = &pool->blocks[block];
+    pool->blocks[removed->previous_free].next_free = removed->next_free;
+    pool->blocks[removed->next_free].previous_free = removed->previous_free;
+    pool->free_count--;
 }
 
 BlockPool block_pool_create(Pool *pool, int64_t count)
 {
-    BlockPool pages = {
-        .blocks = POOL_NEW(pool, Page, count + 1), .count = (int32_t)count, .buckets = POOL_NEW(pool, int32_t, count)};
-    pages.blocks[count].earlier = pages.blocks[count].later = pages.count;
-    for (int32_t page = pages.count - 1; page >= 0; page--) {
-        pages.buckets[page] = NO_KV_BLOCK;
-        ring_insert(&pages, page, pages.count);
+    BlockPool block_pool = {
+        .blocks = POOL_NEW(pool, KvBlock, count + 1),
+        .count = (int32_t)count,
+        .buckets = POOL_NEW(pool, int32_t, count),
+    };
+    int32_t sentinel = free_list_sentinel(&block_pool);
+    block_pool.blocks[sentinel].previous_free = sentinel;
+    block_pool.blocks[sentinel].next_free = sentinel;
+    for (int32_t block = block_pool.count - 1; block >= 0; block--)
+        free_list_insert_after(&block_pool, sentinel, block);
+    block_pool_reset_prefix_cache(&block_pool);
+    return block_pool;
+}
+
+void block_pool_reset_prefix_cache(BlockPool *pool)
+{
+    ASSERT(pool->free_count == pool->count);
+    for (int32_t i = 0; i < pool->count; i++) {
+        pool->buckets[i] = NO_KV_BLOCK;
+        pool->blocks[i].prefix = NOT_CACHED;
     }
-    return pages;
 }
 
-static int32_t *bucket_of(const BlockPool *pages, PrefixId before, const KvBlockKey *name)
+static int32_t *bucket_of(const BlockPool *pool, PrefixId parent, const KvBlockKey *key)
 {
-    uint64_t hash = before;
+    uint64_t hash = parent;
     for (int i = 0; i < KV_BLOCK_SIZE; i++)
-        hash = random_bits(hash, (uint64_t)name->ids[i]);
-    for (const char *digit = name->encoder_digest.hex; *digit; digit++)
+        hash = random_bits(hash, (uint64_t)key->ids[i]);
+    for (const char *digit = key->encoder_digest.hex; *digit; digit++)
         hash = random_bits(hash, (uint64_t)*digit);
-    return &pages->buckets[hash % (uint64_t)pages->count];
+    return &pool->buckets[hash % (uint64_t)pool->count];
 }
 
-int32_t block_pool_lookup(const BlockPool *pages, PrefixId *prefix, const KvBlockKey *name)
+static bool keys_equal(const KvBlockKey *a, const KvBlockKey *b)
 {
-    for (int32_t page = *bucket_of(pages, *prefix, name); page != NO_KV_BLOCK;
-         page = pages->blocks[page].next_in_bucket) {
-        const Page *item = &pages->blocks[page];
-        if (item->before == *prefix && memcmp(item->name.ids, name->ids, sizeof name->ids) == 0 &&
-            strcmp(item->name.encoder_digest.hex, name->encoder_digest.hex) == 0) {
-            *prefix = item->through;
-            return page;
+    return memcmp(a->ids, b->ids, sizeof a->ids) == 0 && strcmp(a->encoder_digest.hex, b->encoder_digest.hex) == 0;
+}
+
+int32_t block_pool_lookup(const BlockPool *pool, PrefixId *prefix, const KvBlockKey *key)
+{
+    for (int32_t block = *bucket_of(pool, *prefix, key); block != NO_KV_BLOCK;
+         block = pool->blocks[block].next_in_bucket) {
+        const KvBlock *candidate = &pool->blocks[block];
+        if (candidate->parent == *prefix && keys_equal(&candidate->key, key)) {
+            *prefix = candidate->prefix;
+            return block;
         }
     }
     return NO_KV_BLOCK;
 }
 
-bool block_pool_is_referenced(const BlockPool *pages, int32_t page)
+void block_pool_cache(BlockPool *pool, int32_t block, PrefixId *prefix, const KvBlockKey *key)
 {
-    return pages->blocks[page].holders > 0;
-}
-
-void block_pool_retain(BlockPool *pages, int32_t page)
-{
-    Page *item = &pages->blocks[page];
-    if (item->holders++)
+    if (block_pool_lookup(pool, prefix, key) != NO_KV_BLOCK)
         return;
-    pages->blocks[item->earlier].later = item->later;
-    pages->blocks[item->later].earlier = item->earlier;
-    pages->free_count--;
+    KvBlock *cached = &pool->blocks[block];
+    int32_t *bucket = bucket_of(pool, *prefix, key);
+    pool->last_prefix++;
+    cached->key = *key;
+    cached->parent = *prefix;
+    cached->prefix = pool->last_prefix;
+    cached->next_in_bucket = *bucket;
+    *bucket = block;
+    *prefix = cached->prefix;
 }
 
-int32_t block_pool_alloc(BlockPool *pages)
+static void prefix_cache_evict(BlockPool *pool, int32_t block)
 {
-    ASSERT(pages->free_count > 0);
-    int32_t page = pages->blocks[pages->count].later;
-    Page *item = &pages->blocks[page];
-    block_pool_retain(pages, page);
-    if (!item->through)
-        return page;
-    int32_t *link = bucket_of(pages, item->before, &item->name);
-    while (*link != page)
-        link = &pages->blocks[*link].next_in_bucket;
-    *link = item->next_in_bucket;
-    item->through = 0;
-    return page;
+    KvBlock *evicted = &pool->blocks[block];
+    int32_t *link = bucket_of(pool, evicted->parent, &evicted->key);
+    while (*link != block)
+        link = &pool->blocks[*link].next_in_bucket;
+    *link = evicted->next_in_bucket;
+    evicted->prefix = NOT_CACHED;
 }
 
-void block_pool_release(BlockPool *pages, int32_t page)
+bool block_pool_is_referenced(const BlockPool *pool, int32_t block)
 {
-    Page *item = &pages->blocks[page];
-    ASSERT(item->holders > 0);
-    if (!--item->holders)
-        ring_insert(pages, page, item->through ? pages->blocks[pages->count].earlier : pages->count);
+    return pool->blocks[block].ref_count > 0;
 }
 
-/* A twin that was named first keeps the name. */
-void block_pool_cache(BlockPool *pages, int32_t page, PrefixId *prefix, const KvBlockKey *name)
+void block_pool_retain(BlockPool *pool, int32_t block)
 {
-    if (block_pool_lookup(pages, prefix, name) != NO_KV_BLOCK)
+    if (!block_pool_is_referenced(pool, block))
+        free_list_remove(pool, block);
+    pool->blocks[block].ref_count++;
+}
+
+int32_t block_pool_alloc(BlockPool *pool)
+{
+    ASSERT(pool->free_count > 0);
+    int32_t block = pool->blocks[free_list_sentinel(pool)].next_free;
+    block_pool_retain(pool, block);
+    if (pool->blocks[block].prefix != NOT_CACHED)
+        prefix_cache_evict(pool, block);
+    return block;
+}
+
+void block_pool_release(BlockPool *pool, int32_t block)
+{
+    KvBlock *released = &pool->blocks[block];
+    ASSERT(released->ref_count > 0);
+    released->ref_count--;
+    if (released->ref_count > 0)
         return;
-    Page *item = &pages->blocks[page];
-    int32_t *bucket = bucket_of(pages, *prefix, name);
-    item->name = *name;
-    item->before = *prefix;
-    item->through = *prefix = ++pages->last_prefix;
-    item->next_in_bucket = *bucket;
-    *bucket = page;
+    /* A cached block goes to the back, to be kept for as long as possible. Any other is reused first. */
+    int32_t sentinel = free_list_sentinel(pool);
+    int32_t back = pool->blocks[sentinel].previous_free;
+    free_list_insert_after(pool, released->prefix != NOT_CACHED ? back : sentinel, block);
 }

@@ -1,16 +1,17 @@
-/* Who holds which page of the cache. A full page is known by its tokens and all those before it, so sequences that
- * begin alike share pages, as in vLLM's prefix caching (Kwon and others). A page that nobody holds keeps its content
- * until it is the one unused for longest. */
+/* The block pool hands out the blocks of the KV cache, counts their references, and does prefix caching as in vLLM
+ * (Kwon and others). A full block is cached under its own tokens and all those before it, so sequences that begin alike
+ * share blocks. A block that nobody references keeps its content until it is the least recently used (LRU eviction). */
 #pragma once
 
+#include "core/memory/pool.h"
 #include "core/sha256.h"
-#include "models/inference/engine/scheduled_batch.h"
+#include "models/inference/engine/kv_cache.h"
 
-/* Stands for a salt and all the tokens up to the end of some page. It is never given out twice, so the pages that
- * follow one that was reused cannot be found. */
+/* Identifies a cache salt and all the tokens up to the end of some block. Unlike a hash it cannot collide. An id is
+ * never given out twice, so the blocks that follow an evicted one can no longer be found. */
 typedef uint64_t PrefixId;
 
-/* What comes before a sequence's first page. Those that are given out count from 1, and so lack the top bit. */
+/* Returns the prefix before a sequence's first block. The pool's own ids count from 1, and so lack the top bit. */
 static inline PrefixId prefix_id_of_salt(uint64_t salt)
 {
     return salt | UINT64_C(1) << 63;
@@ -18,29 +19,36 @@ static inline PrefixId prefix_id_of_salt(uint64_t salt)
 
 enum { NO_KV_BLOCK = -1 };
 
-/* All that a page adds to what came before it. */
+/* All that a block adds to its prefix. */
 typedef struct {
     int32_t ids[KV_BLOCK_SIZE];
-    Digest encoder_digest; /* if the places of any begin in it, of all so far; else empty */
+    /* If an image's placeholders begin in this block, the digest of all images so far. Otherwise it is empty. */
+    Digest encoder_digest;
 } KvBlockKey;
 
 typedef struct {
-    struct Page *blocks; /* and one more, at which the ring of spare ones starts and ends */
+    struct KvBlock *blocks; /* and one more, which is the sentinel of the free list */
     int32_t count, free_count;
-    int32_t *buckets;
+    int32_t *buckets; /* the hash table of cached blocks */
     PrefixId last_prefix;
 } BlockPool;
 
 BlockPool block_pool_create(Pool *pool, int64_t count);
 
-/* There must be a spare one. */
-int32_t block_pool_alloc(BlockPool *pages);
-void block_pool_release(BlockPool *pages, int32_t page);
+/* Returns a free block with one reference, and evicts it from the prefix cache. There must be a free one. */
+int32_t block_pool_alloc(BlockPool *pool);
 
-/* The page that has this name after `*prefix`, which then moves on; or NO_KV_BLOCK. */
-int32_t block_pool_lookup(const BlockPool *pages, PrefixId *prefix, const KvBlockKey *name);
-bool block_pool_is_referenced(const BlockPool *pages, int32_t page);
-void block_pool_retain(BlockPool *pages, int32_t page);
+/* These add and drop a reference. */
+void block_pool_retain(BlockPool *pool, int32_t block);
+void block_pool_release(BlockPool *pool, int32_t block);
+bool block_pool_is_referenced(const BlockPool *pool, int32_t block);
 
-/* Says that a held page has this name after `*prefix`, which moves on. */
-void block_pool_cache(BlockPool *pages, int32_t page, PrefixId *prefix, const KvBlockKey *name);
+/* Returns the cached block with this key after `*prefix`, and advances `*prefix` past it. A miss is NO_KV_BLOCK. */
+int32_t block_pool_lookup(const BlockPool *pool, PrefixId *prefix, const KvBlockKey *key);
+
+/* Enters a full block into the prefix cache, and advances `*prefix` past it. If a block with the same content is cached
+ * already, that one stays. */
+void block_pool_cache(BlockPool *pool, int32_t block, PrefixId *prefix, const KvBlockKey *key);
+
+/* Forgets every cached block. All blocks must be free. */
+void block_pool_reset_prefix_cache(BlockPool *pool);

@@ -1,324 +1,245 @@
+/* The engine's step, on the driver and on the workers, and the serving loop around it. */
 #include "models/inference/engine/engine.h"
 
-#include <math.h>
-#include <pthread.h>
-#include <time.h>
+#include "models/inference/engine/model_runner.h"
+#include "models/inference/engine/output_processor.h"
+#include "models/inference/engine/request_queue.h"
 
-#include "core/math/portable_math.h"
-
-/* All that other threads touch. */
 typedef struct {
-    pthread_mutex_t mutex;
-    pthread_cond_t news;
-    EngineRequest *arrivals, **arrivals_end;
-    bool stopping;
-    EngineStats statistics;
-} Mailbox;
-
-/* A position whose logits or state the pass gives, and its row among those. */
-typedef struct {
-    const Sequence *sequence;
-    int64_t position, row;
-} ResultRow;
+    SchedulerOutput scheduled;
+    ExchangeHandle sending; /* to the workers */
+} BatchInFlight;
 
 struct Engine {
     const World *world;
-    EngineConfig limits;
+    const Mesh *mesh;
+    int driver_rank;
     ModelRunner runner;
-    /* A ring, with a place for each stage of the pipeline. The other ranks use only the first one's order. */
-    SchedulerOutput *dispatches;
+    EngineState state; /* as the last step left it */
 
-    /* On rank 0. */
+    /* A worker receives into this. */
+    ScheduledBatch received;
+
+    /* The rest is the driver's. */
+    RequestQueue queue;
     Scheduler scheduler;
-    Mailbox mailbox;
-    ExchangeHandle *sent; /* for each dispatch */
-    int64_t issued, returned;
-    TokenSampler *sampler;
-    float *states;
-    ResultRow *rows;
-    SamplerOutput *samples;
-    int threads; /* that read states */
+    OutputProcessor *output_processor;
+    BatchInFlight *in_flight; /* a ring, with an entry for each pipeline stage */
+    int64_t batches_scheduled, batches_completed;
+    double last_send_time;
 };
 
-static int stage_count(const Engine *engine)
+static int driver_rank_find(const World *world, const Mesh *mesh)
 {
-    return engine->runner.pass.placement->mesh.pipeline.size;
+    bool has_logits = axis_is_last(mesh->pipeline) && mesh->data.index == 0;
+    return (int)world_min(world, has_logits ? world->rank : world->size);
 }
 
-static bool leader_open(Pool *pool, Engine *engine, BatchLimits room, Error *error)
+static bool driver_open(Pool *pool, const InferencePlan *plan, Engine *engine, Error *error)
 {
-    const Pass *pass = &engine->runner.pass;
-    const Model *model = pass->placement->model;
-    ASSERT(axis_is_last(pass->placement->mesh.pipeline));
-    engine->scheduler =
-        scheduler_create(pool, room, engine->limits.kv_cache_tokens / KV_BLOCK_SIZE, stage_count(engine));
-    engine->scheduler.priority.interactive_share = engine->limits.interactive_share;
-    engine->mailbox = (Mailbox){.mutex = PTHREAD_MUTEX_INITIALIZER,
-                                .news = PTHREAD_COND_INITIALIZER,
-                                .arrivals_end = &engine->mailbox.arrivals,
-                                .statistics = engine->scheduler.stats};
-    engine->sent = POOL_NEW(pool, ExchangeHandle, stage_count(engine));
-    int64_t states = batch_limits_max_counts(room).hidden_states;
-    engine->states = POOL_NEW(pool, float, states * model->hidden_size);
-    engine->rows = POOL_NEW(pool, ResultRow, room.max_logits + states);
-    engine->samples = POOL_NEW(pool, SamplerOutput, room.max_logits + states);
-    engine->threads = backend_is_gpu(pass->backend) ? (int)max_i64(1, engine->world->threads) : pass->backend->threads;
-    return token_sampler_open(pool, pass->backend, model, room.max_logits, &engine->sampler, error);
+    int stages = engine->mesh->pipeline.size;
+    engine->scheduler = scheduler_create(pool, plan->batch_limits, plan->kv_blocks, stages);
+    engine->scheduler.priority.interactive_share = plan->config.interactive_share;
+    request_queue_init(&engine->queue, engine->scheduler.stats);
+    engine->in_flight = POOL_NEW(pool, BatchInFlight, stages);
+    for (int i = 0; i < stages; i++)
+        engine->in_flight[i].scheduled = scheduler_output_create(pool, plan->batch_limits);
+    engine->last_send_time = clock_seconds();
+    return output_processor_open(pool, plan, &engine->output_processor, error);
 }
 
-bool engine_open(Pool *pool, RunnerPlan plan, EngineConfig limits, Engine **opened, Error *error)
+bool engine_open(Pool *pool, const InferencePlan *plan, Weights *weights, Engine **opened, Error *error)
 {
-    const World *world = plan.site.world;
-    Engine *engine = *opened = POOL_NEW(pool, Engine, 1);
-    if (!model_runner_open(pool, plan, &engine->runner, error))
+    const World *world = plan->config.world;
+    const Mesh *mesh = &plan->config.placement->mesh;
+    ASSERT(plan->config.task == TASK_GENERATE);
+    Engine *engine = POOL_NEW(pool, Engine, 1);
+    *opened = engine;
+    /* Only one replica works, and it would wait for the others' part of each all-gather. */
+    if (weights->prefetch && mesh->data.size > 1)
+        return FAIL_INPUT(error, "generation does not support fully sharded weights; use shard optimizer");
+    if (!model_runner_open(pool, plan, weights, &engine->runner, error))
         return false;
     engine->world = world;
-    engine->limits = limits;
-    int count = world->rank == 0 ? stage_count(engine) : 1;
-    engine->dispatches = POOL_NEW(pool, SchedulerOutput, count);
-    for (int i = 0; i < count; i++)
-        engine->dispatches[i] = scheduler_output_create(pool, plan.room);
-    return world_all_ok(world, world->rank != 0 || leader_open(pool, engine, plan.room, error), error);
+    engine->mesh = mesh;
+    engine->driver_rank = driver_rank_find(world, mesh);
+
+    bool ok = true;
+    if (engine_is_driver(engine))
+        ok = driver_open(pool, plan, engine, error);
+    else
+        engine->received = scheduled_batch_create(pool, plan->batch_limits);
+    return world_all_ok(world, ok, error);
 }
 
 EngineConfig engine_limits(const Engine *engine)
 {
-    return engine->limits;
+    return engine->runner.plan.config;
 }
 
-static void piece_receive(const Engine *engine, OrderPiece piece)
+bool engine_is_driver(const Engine *engine)
 {
-    if (!piece.bytes)
-        return;
-    Exchange *exchange = exchange_begin(engine->world->transport, NULL, CHANNEL_HOST);
-    exchange_receive(exchange, 0, piece.start, piece.bytes);
-    exchange_run(exchange);
+    return engine->world->rank == engine->driver_rank;
 }
 
-/* Further copies of the model have no work, and an order without rows only shows that rank 0 is alive. */
-static void follower_run(Engine *engine)
-{
-    const ScheduledBatch *order = &engine->dispatches->batch;
-    const Pass *pass = &engine->runner.pass;
-    do {
-        for (int i = 0; i < ORDER_PIECES; i++)
-            piece_receive(engine, order_piece(order, i ? *order->counts : batch_limits_max_counts(order->limits), i));
-        if (order->counts->tokens && pass->placement->mesh.data.index == 0)
-            model_runner_execute(&engine->runner, order, NULL);
-        backend_synchronize(pass->backend, STREAM_COMPUTE);
-    } while (!order->counts->is_last);
-}
-
-static ExchangeHandle order_send(const Engine *engine, const ScheduledBatch *order)
+/* Starts to send a batch from the driver to every worker. */
+static ExchangeHandle batch_send(Engine *engine, const ScheduledBatch *batch)
 {
     Exchange *exchange = exchange_begin(engine->world->transport, NULL, CHANNEL_HOST);
-    for (int rank = 1; rank < engine->world->size; rank++) {
-        for (int i = 0; i < ORDER_PIECES; i++) {
-            OrderPiece piece = order_piece(order, *order->counts, i);
-            if (piece.bytes)
-                exchange_send(exchange, rank, piece.start, piece.bytes);
+    for (int rank = 0; rank < engine->world->size; rank++) {
+        if (rank == engine->driver_rank)
+            continue;
+        for (int i = 0; i < BATCH_BUFFERS; i++) {
+            BatchBuffer buffer = scheduled_batch_buffer(batch, *batch->counts, i);
+            if (buffer.bytes)
+                exchange_send(exchange, rank, buffer.start, buffer.bytes);
         }
     }
+    engine->last_send_time = clock_seconds();
     return exchange_start(exchange);
 }
 
-static void row_query(TokenSampler *sampler, const Sequence *sequence, int64_t position)
+static void buffer_receive(const Engine *engine, BatchBuffer buffer)
 {
-    EngineRequest *request = sequence->request;
-    SamplerInput query = {.logprobs = request->logprobs, .top_logprobs = request->top_logprobs};
-    if (sequence_samples_at(sequence, position)) {
-        query.params = &request->sampling;
-        query.history = (Tokens){sequence->tokens.ids, position + 1};
-        query.prompt_length = request->prompt.count;
-        query.is_last_token = position + 2 == sequence->max_length;
-        query.has_bitmask = request->fill_token_bitmask && !sequence->finished &&
-                            request->fill_token_bitmask(request, token_sampler_next_bitmask(sampler));
-    } else {
-        query.token = sequence->tokens.ids[position + 1];
+    if (!buffer.bytes)
+        return;
+    Exchange *exchange = exchange_begin(engine->world->transport, NULL, CHANNEL_HOST);
+    exchange_receive(exchange, engine->driver_rank, buffer.start, buffer.bytes);
+    exchange_run(exchange);
+}
+
+/* The first buffer may have any size. It brings the counts, which give the sizes of the others. */
+static void batch_receive(const Engine *engine, const ScheduledBatch *batch)
+{
+    buffer_receive(engine, scheduled_batch_buffer(batch, batch_limits_max_counts(batch->limits), 0));
+    for (int i = 1; i < BATCH_BUFFERS; i++)
+        buffer_receive(engine, scheduled_batch_buffer(batch, *batch->counts, i));
+}
+
+static EngineState worker_step(Engine *engine)
+{
+    const ScheduledBatch *batch = &engine->received;
+    batch_receive(engine, batch);
+    if (batch->counts->tokens && engine->mesh->data.index == 0)
+        model_runner_execute(&engine->runner, batch, NULL);
+    backend_synchronize(engine->runner.pass.backend, STREAM_COMPUTE);
+    return (EngineState)batch->counts->engine_state;
+}
+
+/* Keeps a batch in flight for each pipeline stage. The earlier stages then work on the next batches while the driver,
+ * on the last stage, completes the oldest. That avoids pipeline bubbles. */
+static void driver_schedule(Engine *engine)
+{
+    int stages = engine->mesh->pipeline.size;
+    while (engine->batches_scheduled - engine->batches_completed < stages) {
+        BatchInFlight *next = &engine->in_flight[engine->batches_scheduled % stages];
+        if (!scheduler_schedule(&engine->scheduler, &next->scheduled))
+            return;
+        next->scheduled.batch.counts->engine_state = ENGINE_HAS_WORK;
+        next->sending = batch_send(engine, &next->scheduled.batch);
+        engine->batches_scheduled++;
     }
-    token_sampler_add(sampler, query);
 }
 
-/* In place, from the end. */
-static void states_widen(float *states, int64_t count)
+static void driver_complete_oldest_batch(Engine *engine)
 {
-    for (uint16_t bits; count--; states[count] = bf16_to_float(bits))
-        memcpy(&bits, (const char *)states + count * (int64_t)sizeof bits, sizeof bits);
+    BatchInFlight *oldest = &engine->in_flight[engine->batches_completed % engine->mesh->pipeline.size];
+    double start_time = clock_seconds();
+    Tensor logits = model_runner_execute(&engine->runner, &oldest->scheduled.batch, NULL);
+    Tensor hidden_states = model_runner_hidden_states(&engine->runner);
+    const SamplerOutput *outputs =
+        output_processor_run(engine->output_processor, &oldest->scheduled, logits, hidden_states);
+    scheduler_update_from_output(&engine->scheduler, &oldest->scheduled, outputs, clock_seconds() - start_time);
+    exchange_wait(&oldest->sending);
+    engine->batches_completed++;
 }
 
-/* Runs the order, and gives the count of its results. The queries are put together while the device works. */
-static int64_t results_fetch(Engine *engine, const SchedulerOutput *dispatch)
+/* With nothing to run, the driver sends an empty batch, which only carries the engine's state. */
+static EngineState driver_send_empty_batch(Engine *engine)
 {
-    Backend *backend = engine->runner.pass.backend;
-    token_sampler_begin(engine->sampler, model_runner_execute(&engine->runner, &dispatch->batch, NULL));
-    int64_t count = 0;
-    int64_t rows[PRIORITY_CLASS_COUNT] = {0};
-    for (const ScheduledChunk *share = dispatch->chunks; share < dispatch->chunks + dispatch->batch.counts->sequences;
-         share++) {
-        PriorityClass kind = sequence_priority(share->sequence);
-        for (int64_t position = share->outputs.first; position < range_end(share->outputs); position++) {
-            engine->rows[count++] = (ResultRow){share->sequence, position, rows[kind]++};
-            if (kind == PRIORITY_INTERACTIVE)
-                row_query(engine->sampler, share->sequence, position);
-        }
-    }
-    token_sampler_end(engine->sampler);
-
-    Tensor states = model_runner_hidden_states(&engine->runner);
-    if (states.rows)
-        backend_download(backend, engine->states, states);
-    backend_synchronize(backend, STREAM_COMPUTE);
-    if (states.dtype == DTYPE_BF16)
-        states_widen(engine->states, tensor_numel(states));
-    return count;
+    BatchInFlight *empty = &engine->in_flight[0];
+    bool has_requests = scheduler_has_requests(&engine->scheduler);
+    EngineState state = has_requests ? ENGINE_HAS_WORK : request_queue_state(&engine->queue);
+    *empty->scheduled.batch.counts = (BatchCounts){.engine_state = (int32_t)state};
+    empty->sending = batch_send(engine, &empty->scheduled.batch);
+    exchange_wait(&empty->sending);
+    return state;
 }
 
-static SamplerOutput row_sample(const Engine *engine, ResultRow result)
+/* Each call completes one batch or sends one empty one, and each step of a worker receives one. So the n-th step
+ * returns the same on every rank, without a message of its own. */
+static EngineState driver_step(Engine *engine)
 {
-    Helm *helm = result.sequence->request->helm;
-    if (!helm)
-        return token_sampler_result(engine->sampler, result.row);
-    const float *state = engine->states + result.row * model_runner_hidden_states(&engine->runner).columns;
-    return (SamplerOutput){{helm->read(helm, result.position, state) ? 0 : NO_TOKEN, NAN}};
+    Scheduler *scheduler = &engine->scheduler;
+    request_queue_drain(&engine->queue, scheduler);
+    scheduler_free_finished(scheduler);
+    driver_schedule(engine);
+    request_queue_publish_stats(&engine->queue, scheduler->stats);
+    if (engine->batches_completed == engine->batches_scheduled)
+        return driver_send_empty_batch(engine);
+
+    driver_complete_oldest_batch(engine);
+    scheduler_free_finished(scheduler);
+    request_queue_publish_stats(&engine->queue, scheduler->stats);
+    return ENGINE_HAS_WORK;
 }
 
-static void dispatch_finish(Engine *engine, const SchedulerOutput *dispatch)
+bool engine_step(Engine *engine)
 {
-    double began = clock_seconds();
-    int64_t count = results_fetch(engine, dispatch);
-#pragma omp parallel for schedule(dynamic) num_threads(engine->threads) if (dispatch->batch.counts->hidden_states > 1)
-    for (int64_t i = 0; i < count; i++)
-        engine->samples[i] = row_sample(engine, engine->rows[i]);
-    scheduler_update_from_output(&engine->scheduler, dispatch, engine->samples, clock_seconds() - began);
+    engine->state = engine_is_driver(engine) ? driver_step(engine) : worker_step(engine);
+    return engine->state == ENGINE_HAS_WORK;
 }
 
-/* How long rank 0 may say nothing, before the others take it to have stalled. */
-static double silence_limit(const Engine *engine)
+/* An idle driver must still step now and then. Its empty batch is a heartbeat, without which the workers would take it
+ * to have stalled. */
+static double heartbeat_seconds(const Engine *engine)
 {
     return engine->world->timeout > 0.0 ? engine->world->timeout / 4.0 : 1.0;
 }
 
-/* With the mutex held. False once `wake` has come. */
-static bool mailbox_await(Mailbox *mailbox, double wake)
+static void driver_wait_for_work(Engine *engine)
 {
-    return pthread_cond_clockwait(&mailbox->news, &mailbox->mutex, CLOCK_MONOTONIC,
-                                  &(struct timespec){(time_t)wake, (long)((wake - floor(wake)) * 1e9)}) == 0;
-}
-
-static bool mailbox_has_plain(const Mailbox *mailbox)
-{
-    const EngineRequest *request = mailbox->arrivals;
-    while (request && request->helm)
-        request = request->next;
-    return request != NULL;
-}
-
-/* Takes in the requests that have come. With no work it first sleeps, until `wake` at most. False once all is over. */
-static bool mailbox_collect(Engine *engine, double wake)
-{
-    Mailbox *mailbox = &engine->mailbox;
     double pause = priority_pause_seconds(&engine->scheduler.priority);
-    double resume = clock_seconds() + pause;
-    pthread_mutex_lock(&mailbox->mutex);
-    if (!engine->scheduler.oldest && !mailbox->arrivals && !mailbox->stopping)
-        mailbox_await(mailbox, wake);
-    while (pause > 0.0 && !mailbox_has_plain(mailbox) && mailbox_await(mailbox, resume))
-        continue;
-    for (; mailbox->arrivals; mailbox->arrivals = mailbox->arrivals->next)
-        scheduler_add(&engine->scheduler, mailbox->arrivals);
-    mailbox->arrivals_end = &mailbox->arrivals;
-    bool goes_on = !mailbox->stopping || engine->scheduler.oldest;
-    pthread_mutex_unlock(&mailbox->mutex);
-    return goes_on;
-}
-
-static void statistics_publish(Engine *engine)
-{
-    pthread_mutex_lock(&engine->mailbox.mutex);
-    engine->mailbox.statistics = engine->scheduler.stats;
-    for (const EngineRequest *request = engine->mailbox.arrivals; request; request = request->next)
-        engine->mailbox.statistics.waiting++;
-    pthread_mutex_unlock(&engine->mailbox.mutex);
-}
-
-/* Orders go out ahead, so that the earlier stages work on the next ones while this, the last, finishes the oldest. */
-static void leader_advance(Engine *engine)
-{
-    int stages = stage_count(engine);
-    scheduler_free_finished(&engine->scheduler);
-    for (; engine->issued - engine->returned < stages; engine->issued++) {
-        int64_t at = engine->issued % stages;
-        if (!scheduler_schedule(&engine->scheduler, &engine->dispatches[at]))
-            break;
-        engine->sent[at] = order_send(engine, &engine->dispatches[at].batch);
-    }
-    statistics_publish(engine);
-    if (engine->returned == engine->issued)
-        return;
-    int64_t oldest = engine->returned++ % stages;
-    dispatch_finish(engine, &engine->dispatches[oldest]);
-    exchange_wait(&engine->sent[oldest]);
-    scheduler_free_finished(&engine->scheduler);
-    statistics_publish(engine);
-}
-
-static void leader_run(Engine *engine)
-{
-    const ScheduledBatch *empty = &engine->dispatches->batch;
-    double last_word = clock_seconds();
-    for (bool goes_on = true; goes_on;) {
-        int64_t issued = engine->issued;
-        goes_on = mailbox_collect(engine, last_word + silence_limit(engine));
-        leader_advance(engine);
-        bool beats = !goes_on || (!engine->scheduler.oldest && clock_seconds() >= last_word + silence_limit(engine));
-        if (beats) {
-            *empty->counts = (BatchCounts){.is_last = !goes_on};
-            engine->sent[0] = order_send(engine, empty);
-            exchange_wait(&engine->sent[0]);
-        }
-        last_word = beats || engine->issued > issued ? clock_seconds() : last_word;
-    }
+    double pause_end = clock_seconds() + pause;
+    if (!scheduler_has_requests(&engine->scheduler))
+        request_queue_wait(&engine->queue, engine->last_send_time + heartbeat_seconds(engine));
+    if (pause > 0.0)
+        request_queue_wait_for_interactive(&engine->queue, pause_end);
 }
 
 void engine_run(Engine *engine)
 {
-    if (engine->world->rank == 0)
-        leader_run(engine);
-    else
-        follower_run(engine);
+    while (engine->state != ENGINE_SHUT_DOWN) {
+        if (engine_is_driver(engine))
+            driver_wait_for_work(engine);
+        engine_step(engine);
+    }
+}
+
+void engine_reset_prefix_cache(Engine *engine)
+{
+    if (engine_is_driver(engine))
+        block_pool_reset_prefix_cache(&engine->scheduler.block_pool);
 }
 
 void engine_submit(Engine *engine, EngineRequest *request)
 {
-    Mailbox *mailbox = &engine->mailbox;
-    request->next = NULL;
-    pthread_mutex_lock(&mailbox->mutex);
-    ASSERT(!mailbox->stopping);
-    *mailbox->arrivals_end = request;
-    mailbox->arrivals_end = &request->next;
-    mailbox->statistics.waiting++;
-    pthread_cond_signal(&mailbox->news);
-    pthread_mutex_unlock(&mailbox->mutex);
-}
-
-void engine_shutdown(Engine *engine)
-{
-    pthread_mutex_lock(&engine->mailbox.mutex);
-    engine->mailbox.stopping = true;
-    pthread_cond_signal(&engine->mailbox.news);
-    pthread_mutex_unlock(&engine->mailbox.mutex);
-}
-
-EngineStats engine_stats(Engine *engine)
-{
-    pthread_mutex_lock(&engine->mailbox.mutex);
-    EngineStats statistics = engine->mailbox.statistics;
-    pthread_mutex_unlock(&engine->mailbox.mutex);
-    return statistics;
+    ASSERT(engine_is_driver(engine));
+    request_queue_push(&engine->queue, request);
 }
 
 /* An engine that has a request does not sleep, so it needs no waking. */
 void engine_abort(Engine *engine, EngineRequest *request)
 {
     request->aborted = true;
+}
+
+void engine_shutdown(Engine *engine)
+{
+    request_queue_close(&engine->queue);
+}
+
+EngineStats engine_stats(Engine *engine)
+{
+    return request_queue_stats(&engine->queue);
 }

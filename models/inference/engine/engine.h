@@ -1,5 +1,14 @@
-/* Continues many sequences at once. Rank 0 decides each pass, tells the other ranks and samples. In exact numerics a
- * request's tokens depend on nothing but the request. */
+/* The inference engine generates for many requests at once, in the manner of vLLM's V1 engine.
+ *
+ * One rank, the driver, takes the requests, schedules and samples. The other ranks are workers, which receive each
+ * batch and run their part of the model. A request goes through these files:
+ *
+ *   engine_submit -> request_queue.c -> scheduler.c -> model_runner.c -> the model's forward pass
+ *                                           ^                                      |
+ *                          on_token <-------+-------- output_processor.c <---------+
+ *
+ * In exact numerics the engine is deterministic and batch-invariant: a request's tokens depend on nothing but the
+ * request and the weights. */
 #pragma once
 
 #include "models/inference/engine/scheduler.h"
@@ -7,21 +16,47 @@
 
 typedef struct Engine Engine;
 
-/* Collective, with what limits_choose gave. Takes the memory and loads the weights. Rank 0 must be on the last stage of
- * the pipeline. Free the pool on every rank at once. */
-MUST_CHECK bool engine_open(Pool *pool, RunnerPlan plan, EngineConfig limits, Engine **engine, Error *error);
+/* Collective. Allocates the KV cache and the activations for a plan of TASK_GENERATE. Free the pool on every rank at
+ * once.
+ *
+ * The engine borrows `weights`, which must outlive it. They come from model_loader_load, or from a trainer with the
+ * same placement. Only the first data-parallel replica of the model does any work, so it refuses weights that FSDP
+ * has sharded. */
+MUST_CHECK bool engine_open(Pool *pool, const InferencePlan *plan, Weights *weights, Engine **engine, Error *error);
 
-/* With nothing left to choose. */
+/* Returns the plan's config, in which every limit is filled in. */
 EngineConfig engine_limits(const Engine *engine);
 
-/* Collective. Works, or sleeps, until it has been told to stop and every request has ended. */
+/* Whether this rank is the driver. That is the lowest rank on the last pipeline stage, so that no logits cross between
+ * stages. Under mesh_reverse_pipeline it is rank 0. */
+bool engine_is_driver(const Engine *engine);
+
+/* Collective. Schedules a batch, runs it, samples and calls the requests' callbacks. It never sleeps for requests.
+ * Returns the same on every rank: false if no request was left, and otherwise true. So this serves them all:
+ *
+ *     while (engine_step(engine))
+ *         continue;
+ *
+ * Earlier pipeline stages run ahead of the driver. Until it has returned false, the ranks must therefore enter no other
+ * collective, and the weights must not change. */
+bool engine_step(Engine *engine);
+
+/* Collective. The serving loop: it steps while there is work and sleeps while there is none. It returns once
+ * engine_shutdown has been called and every request has finished. */
 void engine_run(Engine *engine);
 
-/* The rest are for rank 0, from any thread, and from the callbacks too. Nothing may be submitted after the stop. */
+/* Forgets all cached prefixes, whose keys and values are stale once the weights have changed. Call it after engine_step
+ * has returned false, on the same thread. On a worker it does nothing. */
+void engine_reset_prefix_cache(Engine *engine);
+
+/* The rest are for the driver. Any thread may call them, and so may the callbacks. */
+
+/* Queues a request. None may be submitted after engine_shutdown. */
 void engine_submit(Engine *engine, EngineRequest *request);
+
+/* The request finishes within a few steps, and its `on_finish` is called as usual. It does no harm if that has already
+ * happened, as long as the request's memory still stands. */
+void engine_abort(Engine *engine, EngineRequest *request);
+
 void engine_shutdown(Engine *engine);
 EngineStats engine_stats(Engine *engine);
-
-/* The request ends within a few passes, and its `on_end` is called as ever. It does no harm if that has already
- * happened, so long as the request's memory still stands. */
-void engine_abort(Engine *engine, EngineRequest *request);

@@ -1,235 +1,239 @@
+/* Uploads a batch, and runs it through this rank's pipeline stage. */
 #include "models/inference/engine/model_runner.h"
 
-#include "core/config/json.h"
-#include "core/number.h"
-#include "core/system/host.h"
-#include "models/inference/model_loader.h"
+#include "models/inference/events.h"
 
-static int64_t tallest_matrix(const Placement *place)
+/* A chain of the loss that reaches this counts as not finite, since the integer sum could overflow. */
+#define LOSS_LIMIT 0x1p19f
+
+/* To the ops, all tokens of a batch are one flat sequence. Only attention tells the requests apart, by its segments. */
+#define FLAT_SEQUENCE ((Range){0, 1})
+
+static Tensor column_upload(InputUploader uploader, const int32_t *values, int64_t count)
 {
-    int64_t rows = 0;
-    for (Parameter parameter = {0}; parameter.index < place->model->parameter_count; parameter.index++) {
-        const ParameterSpec *spec = placement_spec(place, parameter);
-        rows = max_i64(rows, spec->experts ? parameter_expert_rows(spec)
-                                           : placement_local_shape(place, parameter, DTYPE_F32).rows);
-    }
-    return rows;
+    return inputs_upload_indices(uploader.backend, uploader.arena, values, count, 1);
 }
 
-/* Takes all that lasts from `block`, but for the weights. */
-static ModelRunner runner_lay_out(Pool *pool, RunnerPlan plan, Arena *block)
+static TokenInputs tokens_upload(InputUploader uploader, const ScheduledBatch *batch)
 {
-    const Placement *place = plan.site.place;
-    Pass pass = {.placement = place, .backend = plan.site.backend, .mode = plan.purpose, .loss_scale = 1.0f};
-    pass.kv_cache = kv_cache_alloc(pool, place, plan.pages, block);
-    pass.rope_table = rope_table_create(pass.backend, block, place->model->rope, plan.room.max_model_len);
-    pass.row_scales = arena_alloc_tensor(block, tensor_shape(DTYPE_F32, tallest_matrix(place) + PANEL_ROWS, 1));
-    /* A sum, and its fault. */
-    Tensor loss = arena_alloc_tensor(block, tensor_shape(DTYPE_I64, 1, 2));
-    pass.loss = (GradientAccumulator){loss, 0x1p19f, tensor_slice_columns(loss, (Range){1, 1}).data};
-    return (ModelRunner){.pass = pass,
-                         .micro_batch = micro_batch_create(pool, place, arena_create_dry_run(), false),
-                         .work = arena_create_dry_run(),
-                         .plan = plan};
+    const BatchCounts *counts = batch->counts;
+    TokenInputs tokens =
+        inputs_upload_tokens(uploader, batch->input_ids, batch->positions, 0, counts->tokens, FLAT_SEQUENCE);
+    tokens.slot_mapping = column_upload(uploader, batch->slot_mapping, counts->tokens);
+    tokens.attention = inputs_upload_segments(uploader.backend, uploader.arena, batch->segments, counts->sequences,
+                                              counts->max_seq_len);
+    tokens.attention.block_table = column_upload(uploader, batch->block_table, counts->kv_blocks);
+    tokens.attention.kv_block_size = KV_BLOCK_SIZE;
+    return tokens;
 }
 
-/* To the ops, all the rows of an order are one sequence. */
-static void exhibits_upload(InputUploader upload, const ScheduledBatch *order, Inputs *inputs)
+static void encoder_inputs_upload(InputUploader uploader, const ScheduledBatch *batch, Inputs *inputs)
 {
-    const BatchCounts *counts = order->counts;
-    const EncoderBatch *exhibits = &order->encoder;
-    Backend *backend = upload.backend;
-    inputs->encoder = inputs_upload_tokens(upload, exhibits->content, exhibits->positions,
-                                           order->limits.encoder.feature_size, counts->encoder_rows, (Range){0, 1});
-    inputs->encoder.attention = inputs_upload_segments(backend, upload.arena, exhibits->segments,
+    const BatchCounts *counts = batch->counts;
+    const EncoderBatch *encoder = &batch->encoder;
+    inputs->encoder = inputs_upload_tokens(uploader, encoder->content, encoder->positions,
+                                           batch->limits.encoder.feature_size, counts->encoder_rows, FLAT_SEQUENCE);
+    inputs->encoder.attention = inputs_upload_segments(uploader.backend, uploader.arena, encoder->segments,
                                                        counts->encoder_inputs, counts->max_encoder_input_rows);
-    if (order->limits.encoder.mode == ENCODER_SPLICED) {
-        inputs->spliced_rows =
-            inputs_upload_indices(backend, upload.arena, exhibits->spliced_rows, counts->placeholders, 1);
-        inputs->placeholder_rows =
-            inputs_upload_indices(backend, upload.arena, exhibits->placeholder_rows, counts->placeholders, 1);
+    if (batch->limits.encoder.mode == ENCODER_SPLICED) {
+        inputs->spliced_rows = column_upload(uploader, encoder->spliced_rows, counts->placeholders);
+        inputs->placeholder_rows = column_upload(uploader, encoder->placeholder_rows, counts->placeholders);
         return;
     }
-    inputs->encoder.slot_mapping =
-        inputs_upload_indices(backend, upload.arena, exhibits->slot_mapping, counts->encoder_rows, 1);
-    inputs->cross_attention = inputs_upload_segments(backend, upload.arena, order->cross_segments, counts->sequences,
-                                                     counts->max_encoder_input_rows);
+    inputs->encoder.slot_mapping = column_upload(uploader, encoder->slot_mapping, counts->encoder_rows);
+    inputs->cross_attention = inputs_upload_segments(uploader.backend, uploader.arena, batch->cross_segments,
+                                                     counts->sequences, counts->max_encoder_input_rows);
     inputs->cross_attention.block_table = inputs->tokens.attention.block_table;
     inputs->cross_attention.kv_block_size = KV_BLOCK_SIZE;
 }
 
-static Inputs order_upload(InputUploader upload, const ScheduledBatch *order, const int32_t *targets, ProofHook *hook)
+static void extension_upload(InputUploader uploader, const ScheduledBatch *batch, ExtensionHook *hook, Inputs *inputs)
 {
-    const BatchCounts *counts = order->counts;
-    Backend *backend = upload.backend;
-    Arena *arena = upload.arena;
-    TokenInputs tokens =
-        inputs_upload_tokens(upload, order->input_ids, order->positions, 0, counts->tokens, (Range){0, 1});
-    tokens.slot_mapping = inputs_upload_indices(backend, arena, order->slot_mapping, counts->tokens, 1);
-    tokens.attention = inputs_upload_segments(backend, arena, order->segments, counts->sequences, counts->max_seq_len);
-    tokens.attention.block_table = inputs_upload_indices(backend, arena, order->block_table, counts->kv_blocks, 1);
-    tokens.attention.kv_block_size = KV_BLOCK_SIZE;
-    Inputs inputs = {{0, counts->sequences}, tokens};
-    inputs.logit_indices = inputs_upload_indices(backend, arena, order->logit_indices, counts->logits, 1);
+    const EngineExtension *extension = batch->limits.extension;
+    hook->hook = extension->hook;
+    for (int i = 0; i < EXTENSION_TABLES; i++)
+        hook->tables[i] = inputs_upload_indices(uploader.backend, uploader.arena, batch->extension_tables.data[i],
+                                                batch->counts->extension_rows[i], extension->tables[i].columns);
+    inputs->hook = &hook->hook;
+    inputs->hidden_state_indices = column_upload(uploader, batch->hidden_state_indices, batch->counts->hidden_states);
+}
+
+static Inputs batch_upload(ModelRunner *runner, const ScheduledBatch *batch, const int32_t *targets)
+{
+    const BatchCounts *counts = batch->counts;
+    const Placement *placement = runner->pass.placement;
+    InputUploader uploader = {
+        .backend = runner->pass.backend,
+        .arena = &runner->micro_batch.arena,
+        .context = placement->mesh.context,
+        .activation_dtype = placement->numerics.activation,
+    };
+    Inputs inputs = {.sequences = {0, counts->sequences}};
+    inputs.tokens = tokens_upload(uploader, batch);
+    inputs.logit_indices = column_upload(uploader, batch->logit_indices, counts->logits);
     if (targets)
-        inputs.targets = inputs_upload_indices(backend, arena, targets, counts->tokens, 1);
-    if (order->limits.encoder.mode)
-        exhibits_upload(upload, order, &inputs);
-    if (counts->helms.steers) {
-        *hook = proof_hook_upload(backend, arena, &order->helms, counts->helms, order->limits.steered_blocks);
-        inputs.hook = &hook->hook;
-        inputs.hidden_state_indices =
-            inputs_upload_indices(backend, arena, order->hidden_state_indices, counts->hidden_states, 1);
-    }
+        inputs.targets = column_upload(uploader, targets, counts->tokens);
+    if (batch->limits.encoder.mode != ENCODER_NONE)
+        encoder_inputs_upload(uploader, batch, &inputs);
+    if (counts->custom_tokens)
+        extension_upload(uploader, batch, &runner->extension_hook, &inputs);
     return inputs;
 }
 
-static Tensor order_run(ModelRunner *runner, const ScheduledBatch *order, const int32_t *targets)
+static Tensor batch_forward(ModelRunner *runner, const ScheduledBatch *batch, const int32_t *targets)
 {
     Pass *pass = &runner->pass;
-    MicroBatch *flight = &runner->micro_batch;
+    MicroBatch *micro_batch = &runner->micro_batch;
     const Mesh *mesh = &pass->placement->mesh;
-    micro_batch_reset(flight, pass->placement->virtual_stages[0]);
-    flight->inputs = order_upload((InputUploader){.backend = pass->backend,
-                                                  .arena = &flight->arena,
-                                                  .context = mesh->context,
-                                                  .activation_dtype = pass->placement->numerics.activation},
-                                  order, targets, &runner->proof_hook);
-    const HiddenStates *in = micro_batch_alloc_input(pass, flight);
-    Exchange *exchange = exchange_begin(mesh->transport, pass->backend, CHANNEL_PIPELINE);
-    pp_receive(exchange, mesh, FORWARD, in);
-    exchange_run(exchange);
+    micro_batch_reset(micro_batch, pass->placement->virtual_stages[0]);
+    micro_batch->inputs = batch_upload(runner, batch, targets);
 
-    const HiddenStates *out = micro_batch_forward(pass, flight, &runner->work, NO_UNIT);
-    if (!micro_batch_has_next_stage(pass, flight))
-        return out->tensors[0];
-    exchange = exchange_begin(mesh->transport, pass->backend, CHANNEL_PIPELINE);
-    pp_send(exchange, mesh, FORWARD, out);
-    exchange_run(exchange);
+    const HiddenStates *input = micro_batch_alloc_input(pass, micro_batch);
+    Exchange *from_previous_stage = exchange_begin(mesh->transport, pass->backend, CHANNEL_PIPELINE);
+    pp_receive(from_previous_stage, mesh, FORWARD, input);
+    exchange_run(from_previous_stage);
+
+    const HiddenStates *output = micro_batch_forward(pass, micro_batch, &runner->scratch, NO_UNIT);
+    if (!micro_batch_has_next_stage(pass, micro_batch))
+        return output->tensors[0];
+
+    Exchange *to_next_stage = exchange_begin(mesh->transport, pass->backend, CHANNEL_PIPELINE);
+    pp_send(to_next_stage, mesh, FORWARD, output);
+    exchange_run(to_next_stage);
     return (Tensor){0};
 }
 
-static ReadStats reads_total(const ModelRunner *runner)
+Tensor model_runner_execute(ModelRunner *runner, const ScheduledBatch *batch, const int32_t *targets)
 {
-    return runner->plan.division && runner->pass.weights ? streaming_store_stats(runner->pass.weights) : (ReadStats){0};
-}
-
-/* `details`, with what has been read since `before`. */
-static json_t *reads_describe(const ModelRunner *runner, ReadStats before, json_t *details)
-{
-    ReadStats now = reads_total(runner);
-    bool counted = runner->plan.division != NULL;
-    json_object_set_new(details, "bytes_read",
-                        counted ? json_integer(now.bytes_read - before.bytes_read) : json_null());
-    json_object_set_new(details, "stall_seconds", json_real(now.stall_seconds - before.stall_seconds));
-    return details;
-}
-
-Tensor model_runner_execute(ModelRunner *runner, const ScheduledBatch *order, const int32_t *targets)
-{
-    EventLog *event_log = runner->plan.site.event_log;
-    if (!event_log)
-        return order_run(runner, order, targets);
-    ReadStats before = reads_total(runner);
-    double began = clock_seconds();
-    Tensor logits = order_run(runner, order, targets);
-    backend_synchronize(runner->pass.backend, STREAM_COMPUTE);
-    event_log_write(event_log, "pass",
-                    reads_describe(runner, before,
-                                   json_pack("{s:i,s:i,s:f}", "tokens", order->counts->tokens, "sequences",
-                                             order->counts->sequences, "seconds", clock_seconds() - began)));
+    if (!runner->plan.config.event_log)
+        return batch_forward(runner, batch, targets);
+    ForwardEvent event = forward_event_begin(&runner->plan, runner->pass.weights);
+    Tensor logits = batch_forward(runner, batch, targets);
+    forward_event_end(event, batch->counts);
     return logits;
 }
 
+/* The LM head returns the logits, and after them any hidden states. */
 Tensor model_runner_hidden_states(const ModelRunner *runner)
 {
-    const HiddenStates *out = &runner->micro_batch.hidden_states[runner->micro_batch.units.count];
-    return out->count > 1 ? out->tensors[1] : (Tensor){0};
+    const HiddenStates *output = &runner->micro_batch.hidden_states[runner->micro_batch.units.count];
+    return output->count > 1 ? output->tensors[1] : (Tensor){0};
 }
 
-typedef struct {
-    int64_t lasting, flight, work;
-} Sizes;
+/* Returns a tensor for each unit of the model. Those of this rank's units are [blocks * KV_BLOCK_SIZE, width], where a
+ * row holds one token's keys and values for this rank's KV heads. */
+static const Tensor *kv_cache_alloc(Pool *pool, const Placement *placement, int64_t blocks, Arena *arena)
+{
+    const Model *model = placement->model;
+    Tensor *kv_cache = POOL_NEW(pool, Tensor, model->unit_count);
+    for (int i = 0; i < placement->unit_count; i++) {
+        int unit = placement->units[i];
+        int64_t width = leaves_range(placement->leaves, model->units[unit].kv_cache_width).count;
+        Tensor shape = tensor_shape(placement->numerics.activation, blocks * KV_BLOCK_SIZE, width);
+        kv_cache[unit] = arena_alloc_tensor(arena, shape);
+    }
+    return kv_cache;
+}
 
-/* The largest pass has all that its order has room for. */
-static Sizes runner_trace(RunnerPlan plan, WeightAccess *uses)
+int64_t model_runner_kv_block_bytes(const Placement *placement)
 {
     Pool pool = {0};
-    Backend tracing = backend_tracing(plan.site.backend);
-    Arena block = arena_create_dry_run();
-    plan.site.backend = &tracing;
-    ModelRunner trace = runner_lay_out(&pool, plan, &block);
-    trace.pass.accesses = uses;
-    BatchCounts counts = batch_limits_max_counts(plan.room);
-    order_run(&trace, &(ScheduledBatch){plan.room, &counts}, plan.purpose == PASS_EVALUATE ? &(int32_t){0} : NULL);
+    Arena arena = arena_create_dry_run();
+    kv_cache_alloc(&pool, placement, 1, &arena);
     pool_free(&pool);
-    return (Sizes){block.peak, trace.micro_batch.arena.peak, trace.work.peak};
+    return arena.peak;
 }
 
-int64_t model_runner_measure(RunnerPlan plan, WeightAccess *uses)
+/* Returns the most output rows of any one matrix on this rank. */
+static int64_t max_matrix_rows(const Placement *placement)
 {
-    plan.pages = 0;
-    Sizes sizes = runner_trace(plan, uses);
-    return sizes.lasting + sizes.flight + sizes.work;
+    int64_t max_rows = 0;
+    for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++) {
+        const ParameterSpec *spec = placement_spec(placement, parameter);
+        int64_t rows =
+            spec->experts ? parameter_expert_rows(spec) : placement_local_shape(placement, parameter, DTYPE_F32).rows;
+        max_rows = max_i64(max_rows, rows);
+    }
+    return max_rows;
 }
 
-int64_t inference_memory_peak(const Backend *backend)
+/* Allocates all that outlasts a batch from `arena`. The runner's own two arenas start as dry runs. */
+static ModelRunner model_runner_create(Pool *pool, const InferencePlan *plan, Arena *arena)
 {
-    return backend_is_gpu(backend) ? backend->memory_peak : host_memory_peak();
+    const Placement *placement = plan->config.placement;
+    Pass pass = {
+        .placement = placement,
+        .backend = plan->config.backend,
+        .mode = plan->config.task == TASK_LOSS ? PASS_EVALUATE : PASS_INFERENCE,
+        .loss_scale = 1.0f,
+    };
+    pass.kv_cache = kv_cache_alloc(pool, placement, plan->kv_blocks, arena);
+    pass.rope_table = rope_table_create(pass.backend, arena, placement->model->rope, plan->batch_limits.max_model_len);
+    pass.row_scales = arena_alloc_tensor(arena, tensor_shape(DTYPE_F32, max_matrix_rows(placement) + PANEL_ROWS, 1));
+    /* The two columns are the loss's sum and its overflow flag. */
+    Tensor loss = arena_alloc_tensor(arena, tensor_shape(DTYPE_I64, 1, 2));
+    pass.loss = (GradientAccumulator){
+        .sums = loss,
+        .limit = LOSS_LIMIT,
+        .overflow = tensor_slice_columns(loss, (Range){1, 1}).data,
+    };
+    return (ModelRunner){
+        .plan = *plan,
+        .pass = pass,
+        .micro_batch = micro_batch_create(pool, placement, arena_create_dry_run(), false),
+        .scratch = arena_create_dry_run(),
+    };
 }
 
-static void runner_conclude(void *object)
+/* A runner's device memory, in bytes. */
+typedef struct {
+    int64_t persistent, micro_batch, scratch;
+} RunnerMemory;
+
+static int64_t runner_memory_total(RunnerMemory memory)
 {
-    const ModelRunner *runner = object;
-    Site site = runner->plan.site;
-    int64_t peak = inference_memory_peak(site.backend);
-    bool held = peak <= site.budget;
-    event_log_write(site.event_log, "end",
-                    reads_describe(runner, (ReadStats){0},
-                                   json_pack("{s:I,s:o,s:o}", "peak_bytes", (json_int_t)peak, "budget",
-                                             site.budget ? json_integer(site.budget) : json_null(), "budget_held",
-                                             site.budget ? json_boolean(held) : json_null())));
-    Log log = *site.log;
-    log.enabled = true;
-    if (site.budget && !held)
-        log_notice(&log, "rank %d used %s, which is more than its budget of %s", site.world->rank,
-                   number_format_size(peak).text, number_format_size(site.budget).text);
+    return memory.persistent + memory.micro_batch + memory.scratch;
 }
 
-static void phase_note(Site site, const char *name)
+/* Runs a batch that is full in every respect, on a backend that launches nothing and reads no host array. */
+static RunnerMemory model_runner_trace(InferencePlan plan, WeightAccess *accesses)
 {
-    event_log_write(site.event_log, "phase", json_pack("{s:s}", "name", name));
+    Pool pool = {0};
+    Backend tracing = backend_tracing(plan.config.backend);
+    plan.config.backend = &tracing;
+    Arena persistent = arena_create_dry_run();
+    ModelRunner runner = model_runner_create(&pool, &plan, &persistent);
+    runner.pass.accesses = accesses;
+
+    BatchCounts counts = batch_limits_max_counts(plan.batch_limits);
+    ScheduledBatch batch = {.limits = plan.batch_limits, .counts = &counts};
+    const int32_t unread_targets[1] = {0};
+    batch_forward(&runner, &batch, plan.config.task == TASK_LOSS ? unread_targets : NULL);
+    pool_free(&pool);
+    return (RunnerMemory){
+        .persistent = persistent.peak,
+        .micro_batch = runner.micro_batch.arena.peak,
+        .scratch = runner.scratch.peak,
+    };
 }
 
-bool model_runner_open(Pool *pool, RunnerPlan plan, ModelRunner *runner, Error *error)
+int64_t model_runner_measure(const InferencePlan *plan, WeightAccess *accesses)
 {
-    Site site = plan.site;
-    StreamingConfig streaming = {.placement = site.place,
-                                 .backend = site.backend,
-                                 .plan = plan.division,
-                                 .log = site.log,
-                                 .event_log = site.event_log};
-    Sizes sizes = runner_trace(plan, NULL);
-    Arena weights = arena_create_dry_run();
-    Arena block;
-    Pool scratch = {0};
-    model_loader_alloc(&scratch, streaming, site.source, &weights);
-    pool_free(&scratch);
+    InferencePlan without_kv_cache = *plan;
+    without_kv_cache.kv_blocks = 0;
+    return runner_memory_total(model_runner_trace(without_kv_cache, accesses));
+}
 
-    phase_note(site, "verify");
-    if (!source_verify(pool, site.log, site.world, site.source, error))
+bool model_runner_open(Pool *pool, const InferencePlan *plan, Weights *weights, ModelRunner *runner, Error *error)
+{
+    RunnerMemory memory = model_runner_trace(*plan, NULL);
+    Arena arena;
+    bool ok = backend_reserve(pool, plan->config.backend, runner_memory_total(memory), &arena, error);
+    if (!world_all_ok(plan->config.world, ok, error))
         return false;
-    phase_note(site, "load");
-    int64_t bytes = weights.peak + sizes.lasting + sizes.flight + sizes.work;
-    if (!world_all_ok(site.world, backend_reserve(pool, site.backend, bytes, &block, error), error))
-        return false;
-    *runner = runner_lay_out(pool, plan, &block);
-    runner->pass.weights = model_loader_alloc(pool, streaming, site.source, &block);
-    runner->micro_batch.arena = arena_alloc_subarena(&block, sizes.flight);
-    runner->work = arena_alloc_subarena(&block, sizes.work);
-    if (!model_loader_read(pool, site.world, streaming, site.source, runner->pass.weights, error))
-        return false;
-    phase_note(site, "run");
-    pool_defer(pool, runner_conclude, runner);
+    *runner = model_runner_create(pool, plan, &arena);
+    runner->pass.weights = weights;
+    runner->micro_batch.arena = arena_alloc_subarena(&arena, memory.micro_batch);
+    runner->scratch = arena_alloc_subarena(&arena, memory.scratch);
     return true;
 }

@@ -1,54 +1,35 @@
-/* Carries out orders on this rank's units, with a paged cache of keys and values. It is the training forward pass, so a
- * token gets the same logits here as it does there. */
+/* The model runner executes scheduled batches on this rank's part of the model. It owns the KV cache and the
+ * activations, and borrows the weights. It runs the same forward pass as training does, so a token gets the same logits
+ * in both. */
 #pragma once
 
-#include "core/io/event_log.h"
-#include "models/inference/engine/scheduled_batch.h"
-#include "models/inference/proofs/hook.h"
+#include "models/inference/plan.h"
 #include "models/nn/micro_batch.h"
-#include "models/weights/sources/source.h"
-#include "models/weights/streaming/offload_plan.h"
-
-/* Where a model is to run. */
-typedef struct {
-    const World *world;
-    const Placement *place;
-    Backend *backend;
-    ModelSource *source; /* with its weights matched */
-    Log *log;
-    EventLog *event_log; /* or NULL */
-    int64_t budget;      /* the most memory that a rank may use; 0 for all there is */
-    int64_t reserve;     /* of that, what the caller will still take from the host */
-} Site;
 
 typedef struct {
-    Site site;
-    BatchLimits room;
-    PassMode purpose; /* to predict, or to evaluate */
-    int64_t pages;
-    const OffloadPlan *division; /* of weights that can stream */
-} RunnerPlan;
-
-typedef struct {
+    InferencePlan plan;
     Pass pass;
-    MicroBatch micro_batch;
-    Arena work;
-    RunnerPlan plan;
-    ProofHook proof_hook;
+    MicroBatch micro_batch; /* its arena holds a batch's inputs, and the hidden states between units */
+    Arena scratch;          /* for the activations within one unit */
+    ExtensionHook extension_hook;
 } ModelRunner;
 
-/* The device's memory for passes, without the weights and the cache. If `uses` is set, it collects each parameter's. */
-int64_t model_runner_measure(RunnerPlan plan, WeightAccess *uses);
+/* Traces the largest batch of a plan, and returns the device memory that it needs besides the weights and the KV cache.
+ * Unless `accesses` is NULL, it collects how the ops access each parameter. */
+int64_t model_runner_measure(const InferencePlan *plan, WeightAccess *accesses);
 
-/* Collective. Verifies the source, takes the memory and loads the weights. Free the pool on every rank at once. */
-MUST_CHECK bool model_runner_open(Pool *pool, RunnerPlan plan, ModelRunner *runner, Error *error);
+/* Returns the device memory that each block of the KV cache takes on this rank. */
+int64_t model_runner_kv_block_bytes(const Placement *placement);
 
-/* Collective over one copy of the model. The last stage gets the wanted logits, or adds the loss of `targets`, one for
- * each row, to the pass's. The order must stay untouched until the compute stream has finished. */
-Tensor model_runner_execute(ModelRunner *runner, const ScheduledBatch *order, const int32_t *targets);
+/* Collective. Allocates the KV cache and the activations. Free the pool on every rank at once. */
+MUST_CHECK bool model_runner_open(Pool *pool, const InferencePlan *plan, Weights *weights, ModelRunner *runner,
+                                  Error *error);
 
-/* On the last stage, the states that the last pass's helms wanted, in the type of activations. */
+/* Collective over one replica of the model. Launches the forward pass of a batch, which must stay untouched until the
+ * compute stream has finished. On the last pipeline stage it returns the [logits, vocab_size] that the batch asks for.
+ * For TASK_LOSS it instead adds the loss of `targets`, one for each token, to `pass.loss`. */
+Tensor model_runner_execute(ModelRunner *runner, const ScheduledBatch *batch, const int32_t *targets);
+
+/* On the last pipeline stage, returns the [hidden states, hidden_size] that the last batch asked for, in the dtype of
+ * the activations. It has no rows if the batch asked for none. */
 Tensor model_runner_hidden_states(const ModelRunner *runner);
-
-/* The most that this rank has used of the memory that a budget bounds. */
-int64_t inference_memory_peak(const Backend *backend);

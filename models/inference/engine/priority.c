@@ -1,29 +1,49 @@
+/* The accounts of time, sequences and KV blocks between interactive and background requests. */
 #include "models/inference/engine/priority.h"
 
 #include <math.h>
 
-#define LONGEST_PAUSE_SECONDS 0.02
+#define MAX_PAUSE_SECONDS 0.02
 
-void priority_charge_step(PriorityPolicy *turns, bool had_steered, double seconds)
+static bool has_interactive(const PriorityPolicy *policy)
 {
-    double earlier = turns->load[PRIORITY_INTERACTIVE].present ? turns->seconds_owed : 0.0;
-    turns->seconds_owed = had_steered ? earlier + seconds * turns->interactive_share / (1.0 - turns->interactive_share)
-                                      : fmax(0.0, earlier - seconds);
-    turns->had_interactive = turns->load[PRIORITY_INTERACTIVE].present > 0;
+    return policy->load[PRIORITY_INTERACTIVE].present > 0;
 }
 
-double priority_pause_seconds(const PriorityPolicy *turns)
+bool priority_allows_background(const PriorityPolicy *policy)
 {
-    return turns->had_interactive && !turns->load[PRIORITY_INTERACTIVE].present
-               ? fmin(turns->seconds_owed, LONGEST_PAUSE_SECONDS)
-               : 0.0;
+    return policy->seconds_owed <= 0.0 || !has_interactive(policy);
 }
 
-bool priority_background_over_quota(const PriorityPolicy *turns, const Sequence *added, int64_t places, int64_t pages)
+void priority_charge_step(PriorityPolicy *policy, bool had_background, double seconds)
 {
-    int64_t running = turns->load[PRIORITY_BACKGROUND].running + (added != NULL);
-    int64_t held = turns->background_blocks + (added ? sequence_blocks_to_start(added) : 0);
-    double rest = 1.0 - turns->interactive_share;
-    return turns->load[PRIORITY_INTERACTIVE].present && running > 1 &&
-           ((double)running > rest * (double)places || (double)held > rest * (double)pages);
+    double share = policy->interactive_share;
+    double owed = has_interactive(policy) ? policy->seconds_owed : 0.0;
+    if (had_background)
+        policy->seconds_owed = owed + seconds * share / (1.0 - share);
+    else
+        policy->seconds_owed = fmax(0.0, owed - seconds);
+    policy->had_interactive = has_interactive(policy);
+}
+
+double priority_pause_seconds(const PriorityPolicy *policy)
+{
+    if (!policy->had_interactive || has_interactive(policy))
+        return 0.0;
+    return fmin(policy->seconds_owed, MAX_PAUSE_SECONDS);
+}
+
+bool priority_background_over_quota(const PriorityPolicy *policy, const Sequence *candidate, int64_t max_seqs,
+                                    int64_t kv_blocks)
+{
+    int64_t running = policy->load[PRIORITY_BACKGROUND].running;
+    int64_t blocks = policy->background_blocks;
+    if (candidate) {
+        running++;
+        blocks += sequence_blocks_to_start(candidate);
+    }
+    if (!has_interactive(policy) || running <= 1)
+        return false;
+    double share = 1.0 - policy->interactive_share;
+    return (double)running > share * (double)max_seqs || (double)blocks > share * (double)kv_blocks;
 }

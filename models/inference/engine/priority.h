@@ -1,37 +1,41 @@
-/* How plain and steered sequences share an engine. While there are plain ones, `share` of the time goes to passes that
- * hold nothing else, and they take part in the other passes too. Steered ones then keep no more than the remainder of
- * the places and of the cache, and one of them can always run. With no plain ones, they have all. */
+/* How the two priority classes share an engine.
+ *
+ * While there are interactive sequences, `interactive_share` of the time goes to steps that hold nothing else, and they
+ * take part in the other steps too. The share is of time, since the cost of a mixed step cannot be divided among its
+ * tokens. Background sequences then keep at most the remaining share of `max_num_seqs` and of the KV cache, though one
+ * of them can always run. While there are no interactive sequences, background ones have the whole engine. */
 #pragma once
 
 #include "models/inference/engine/sequence.h"
 
-/* Of one kind of sequence. */
+/* The sequences of one class. */
 typedef struct {
-    int64_t present, running;
-    int64_t chunks_in_flight; /* their parts in orders under way */
+    int64_t present; /* waiting or running */
+    int64_t running;
+    int64_t chunks_in_flight;
 } PriorityClassLoad;
 
 typedef struct {
     double interactive_share; /* below 1 */
     PriorityClassLoad load[PRIORITY_CLASS_COUNT];
-    int64_t background_blocks;
-    double seconds_owed;  /* seconds, to the plain ones */
-    bool had_interactive; /* there were plain sequences as the last pass ended */
+    int64_t background_blocks; /* the KV blocks that background sequences hold */
+    double seconds_owed;       /* to interactive sequences */
+    bool had_interactive;      /* when the last step ended */
 } PriorityPolicy;
 
-/* Whether steered sequences may join the next pass. */
-static inline bool priority_allows_background(const PriorityPolicy *turns)
-{
-    return turns->seconds_owed <= 0.0 || !turns->load[PRIORITY_INTERACTIVE].present;
-}
+/* Whether background sequences may join the next step. */
+bool priority_allows_background(const PriorityPolicy *policy);
 
-/* For each pass. One that a plain sequence came during is charged too, since that had to wait for it. */
-void priority_charge_step(PriorityPolicy *turns, bool had_steered, double seconds);
+/* Accounts for a step that has ended. A step during which an interactive request arrived counts against the background
+ * too, since that request had to wait for it. */
+void priority_charge_step(PriorityPolicy *policy, bool had_background, double seconds);
 
-/* How long the engine should stand still for a further plain request, once the last has ended with time still owed. A
- * client that asks again at once would otherwise wait for a whole pass each time, however short its requests. */
-double priority_pause_seconds(const PriorityPolicy *turns);
+/* Returns how long the engine should wait for another interactive request, once the last has finished with time still
+ * owed. A client that asks again at once would otherwise wait a whole background step each time, however short its
+ * requests are. */
+double priority_pause_seconds(const PriorityPolicy *policy);
 
-/* Whether the steered sequences, with `added` unless it is NULL, have more than is theirs of so many places and pages.
- */
-bool priority_background_over_quota(const PriorityPolicy *turns, const Sequence *added, int64_t places, int64_t pages);
+/* Whether the background sequences, together with `candidate` unless that is NULL, exceed their share of `max_seqs` or
+ * of `kv_blocks`. */
+bool priority_background_over_quota(const PriorityPolicy *policy, const Sequence *candidate, int64_t max_seqs,
+                                    int64_t kv_blocks);

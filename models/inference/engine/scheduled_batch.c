@@ -1,195 +1,236 @@
+/* Builds the flat arrays of a batch: token ids, positions, slot mapping, block tables and encoder inputs. */
 #include "models/inference/engine/scheduled_batch.h"
 
 #include <string.h>
 
-static bool room_attends(BatchLimits room)
+static bool has_cross_attention(const BatchLimits *limits)
 {
-    return room.encoder.mode == ENCODER_CROSS_ATTENTION;
+    return limits->encoder.mode == ENCODER_CROSS_ATTENTION;
 }
 
-int64_t kv_cache_cross_attention_blocks(BatchLimits room, EncoderInputs exhibits)
+static int64_t max_encoder_inputs(const BatchLimits *limits)
 {
-    return room_attends(room) ? ceil_div(exhibits.items->rows, KV_BLOCK_SIZE) : 0;
+    if (limits->encoder.rows_per_input)
+        return limits->max_encoder_rows / limits->encoder.rows_per_input;
+    return has_cross_attention(limits) ? limits->max_seqs : 0;
 }
 
-int64_t kv_cache_tokens_for_length(const EncoderConfig *encoder, int64_t context)
+BatchCounts batch_limits_max_counts(BatchLimits limits)
 {
-    return encoder->mode == ENCODER_CROSS_ATTENTION ? 2 * round_up(context, KV_BLOCK_SIZE) : context;
-}
-
-int64_t kv_cache_max_length(const EncoderConfig *encoder, int64_t cache_rows)
-{
-    return encoder->mode == ENCODER_CROSS_ATTENTION ? cache_rows / 2 / KV_BLOCK_SIZE * KV_BLOCK_SIZE : cache_rows;
-}
-
-BatchCounts batch_limits_max_counts(BatchLimits room)
-{
-    int64_t exhibit_rows = room.encoder.rows_per_input;
-    HelmCounts helms = {(int32_t)room.max_tokens, (int32_t)room.max_seqs, (int32_t)room.max_seqs};
-    return (BatchCounts){
-        .tokens = (int32_t)room.max_tokens,
-        .sequences = (int32_t)room.max_seqs,
-        .logits = (int32_t)room.max_logits,
-        .kv_blocks = (int32_t)(room.max_seqs *
-                               ceil_div(kv_cache_tokens_for_length(&room.encoder, room.max_model_len), KV_BLOCK_SIZE)),
-        .max_seq_len = (int32_t)room.max_model_len,
-        .encoder_inputs =
-            (int32_t)(exhibit_rows ? room.max_encoder_rows / exhibit_rows : room_attends(room) * room.max_seqs),
-        .encoder_rows = (int32_t)room.max_encoder_rows,
-        .placeholders = (int32_t)(room.encoder.mode == ENCODER_SPLICED ? room.max_tokens : 0),
-        .max_encoder_input_rows = (int32_t)(exhibit_rows ? exhibit_rows : room.max_model_len),
-        .hidden_states = room.steered_blocks ? (int32_t)room.max_logits : 0,
-        .helms = room.steered_blocks ? helms : (HelmCounts){0},
+    int64_t rows_per_input = limits.encoder.rows_per_input;
+    int64_t blocks_per_seq = ceil_div(kv_cache_tokens_for_length(&limits.encoder, limits.max_model_len), KV_BLOCK_SIZE);
+    BatchCounts counts = {
+        .tokens = (int32_t)limits.max_tokens,
+        .sequences = (int32_t)limits.max_seqs,
+        .logits = (int32_t)limits.max_logits,
+        .kv_blocks = (int32_t)(limits.max_seqs * blocks_per_seq),
+        .max_seq_len = (int32_t)limits.max_model_len,
+        .encoder_inputs = (int32_t)max_encoder_inputs(&limits),
+        .encoder_rows = (int32_t)limits.max_encoder_rows,
+        .placeholders = (int32_t)(limits.encoder.mode == ENCODER_SPLICED ? limits.max_tokens : 0),
+        .max_encoder_input_rows = (int32_t)(rows_per_input ? rows_per_input : limits.max_model_len),
     };
+    if (!limits.extension)
+        return counts;
+    counts.custom_tokens = counts.tokens;
+    counts.hidden_states = counts.logits;
+    for (int i = 0; i < EXTENSION_TABLES; i++)
+        counts.extension_rows[i] = limits.extension->tables[i].has_row_per_token ? counts.tokens : counts.sequences;
+    return counts;
 }
 
-static EncoderBatch exhibits_create(Pool *pool, const EncoderConfig *encoder, BatchCounts most)
+static int64_t extension_table_bytes(const BatchLimits *limits, BatchCounts counts, int table)
 {
-    int64_t indices = 2 * ((int64_t)most.encoder_rows + most.placeholders);
-    int64_t bytes = most.encoder_inputs * (int64_t)sizeof(Segment) + indices * (int64_t)sizeof(int32_t) +
-                    most.encoder_rows * encoder_row_bytes(encoder);
-    EncoderBatch exhibits = {pool_alloc(pool, bytes, 1)};
-    exhibits.positions = (int32_t *)(exhibits.segments + most.encoder_inputs);
-    exhibits.slot_mapping = exhibits.positions + most.encoder_rows;
-    exhibits.spliced_rows = exhibits.slot_mapping + most.encoder_rows;
-    exhibits.placeholder_rows = exhibits.spliced_rows + most.placeholders;
-    exhibits.content = (char *)(exhibits.placeholder_rows + most.placeholders);
-    return exhibits;
+    if (!limits->extension)
+        return 0;
+    return counts.extension_rows[table] * limits->extension->tables[table].columns * (int64_t)sizeof(int32_t);
 }
 
-ScheduledBatch scheduled_batch_create(Pool *pool, BatchLimits room)
+static EncoderBatch encoder_batch_create(Pool *pool, const EncoderConfig *config, BatchCounts max)
 {
-    BatchCounts most = batch_limits_max_counts(room);
-    int64_t segments = room.max_seqs * (1 + room_attends(room));
-    int64_t indices = 3 * room.max_tokens + room.max_logits + most.hidden_states + most.kv_blocks;
+    int64_t indices = 2 * ((int64_t)max.encoder_rows + max.placeholders);
+    int64_t bytes = max.encoder_inputs * (int64_t)sizeof(Segment) + indices * (int64_t)sizeof(int32_t) +
+                    max.encoder_rows * encoder_row_bytes(config);
+    EncoderBatch encoder = {.segments = pool_alloc(pool, bytes, 1)};
+    encoder.positions = (int32_t *)(encoder.segments + max.encoder_inputs);
+    encoder.slot_mapping = encoder.positions + max.encoder_rows;
+    encoder.spliced_rows = encoder.slot_mapping + max.encoder_rows;
+    encoder.placeholder_rows = encoder.spliced_rows + max.placeholders;
+    encoder.content = (char *)(encoder.placeholder_rows + max.placeholders);
+    return encoder;
+}
+
+ScheduledBatch scheduled_batch_create(Pool *pool, BatchLimits limits)
+{
+    BatchCounts max = batch_limits_max_counts(limits);
+    int64_t segments = has_cross_attention(&limits) ? 2 * limits.max_seqs : limits.max_seqs;
+    int64_t indices = 3 * limits.max_tokens + limits.max_logits + max.hidden_states + max.kv_blocks;
     int64_t bytes =
         (int64_t)sizeof(BatchCounts) + segments * (int64_t)sizeof(Segment) + indices * (int64_t)sizeof(int32_t);
-    ScheduledBatch order = {
-        .limits = room, .counts = pool_alloc(pool, bytes, 1), .encoder = exhibits_create(pool, &room.encoder, most)};
-    order.segments = (Segment *)(order.counts + 1);
-    order.cross_segments = order.segments + room.max_seqs;
-    order.input_ids = (int32_t *)(order.segments + segments);
-    order.positions = order.input_ids + room.max_tokens;
-    order.slot_mapping = order.positions + room.max_tokens;
-    order.logit_indices = order.slot_mapping + room.max_tokens;
-    order.hidden_state_indices = order.logit_indices + room.max_logits;
-    order.block_table = order.hidden_state_indices + most.hidden_states;
-    order.helms = helm_tables_create(pool, room.steered_blocks, most.helms);
-    return order;
+
+    ScheduledBatch batch = {.limits = limits, .counts = pool_alloc(pool, bytes, 1)};
+    batch.segments = (Segment *)(batch.counts + 1);
+    batch.cross_segments = batch.segments + limits.max_seqs;
+    batch.input_ids = (int32_t *)(batch.segments + segments);
+    batch.positions = batch.input_ids + limits.max_tokens;
+    batch.slot_mapping = batch.positions + limits.max_tokens;
+    batch.logit_indices = batch.slot_mapping + limits.max_tokens;
+    batch.hidden_state_indices = batch.logit_indices + limits.max_logits;
+    batch.block_table = batch.hidden_state_indices + max.hidden_states;
+
+    batch.encoder = encoder_batch_create(pool, &limits.encoder, max);
+    batch.extension_tables.rows = batch.counts->extension_rows;
+    for (int i = 0; i < EXTENSION_TABLES; i++)
+        batch.extension_tables.data[i] = pool_alloc(pool, extension_table_bytes(&limits, max, i), 1);
+    return batch;
 }
 
-OrderPiece order_piece(const ScheduledBatch *order, BatchCounts counts, int index)
+BatchBuffer scheduled_batch_buffer(const ScheduledBatch *batch, BatchCounts counts, int index)
 {
-    const EncoderBatch *exhibits = &order->encoder;
-    const HelmTables *helms = &order->helms;
-    int64_t content = counts.encoder_rows * encoder_row_bytes(&order->limits.encoder);
-    const OrderPiece pieces[ORDER_PIECES] = {
-        {order->counts, (char *)(order->block_table + counts.kv_blocks) - (char *)order->counts},
-        {exhibits->segments, counts.encoder_inputs ? exhibits->content - (char *)exhibits->segments + content : 0},
-        {helms->steers, counts.helms.steers * (int64_t)sizeof(SeededRow)},
-        {helms->mirrors, counts.helms.mirrors * helms->blocks * (int64_t)sizeof(NoiseRow)},
-        {helms->routes, counts.helms.routes * helms->blocks * (int64_t)sizeof(uint32_t)},
-    };
-    return pieces[index];
+    enum { TOKEN_BUFFER, ENCODER_BUFFER, FIRST_EXTENSION_BUFFER };
+    if (index == TOKEN_BUFFER) {
+        const char *end = (const char *)(batch->block_table + counts.kv_blocks);
+        return (BatchBuffer){batch->counts, end - (const char *)batch->counts};
+    }
+    if (index == ENCODER_BUFFER) {
+        const EncoderBatch *encoder = &batch->encoder;
+        const char *end = encoder->content + counts.encoder_rows * encoder_row_bytes(&batch->limits.encoder);
+        return (BatchBuffer){encoder->segments, counts.encoder_inputs ? end - (const char *)encoder->segments : 0};
+    }
+    int table = index - FIRST_EXTENSION_BUFFER;
+    return (BatchBuffer){batch->extension_tables.data[table], extension_table_bytes(&batch->limits, counts, table)};
 }
 
-/* The positions with which an exhibit is encoded. */
-static Range exhibit_occasion(BatchLimits room, const EncoderInput *exhibit)
+static Range chunk_positions(SequenceChunk chunk)
 {
-    return room_attends(room) ? (Range){0, 1} : encoder_input_placeholders(&room.encoder, exhibit);
+    return (Range){chunk.position, chunk.tokens.count};
 }
 
-int64_t scheduled_batch_fit_encoder(const ScheduledBatch *order, SequenceChunk stretch)
+/* Returns the positions of the sequence that cannot be computed without running the encoder on `input`. */
+static Range positions_needing_encoder(const BatchLimits *limits, const EncoderInput *input)
 {
-    Range run = {stretch.position, stretch.tokens.count};
-    int64_t spare = order->limits.max_encoder_rows - order->counts->encoder_rows;
-    for (int i = 0; i < stretch.encoder_inputs.count; i++) {
-        Range occasion = exhibit_occasion(order->limits, &stretch.encoder_inputs.items[i]);
-        if (!range_intersect(occasion, run).count)
+    if (has_cross_attention(limits))
+        return (Range){0, 1};
+    return encoder_input_placeholders(&limits->encoder, input);
+}
+
+int64_t scheduled_batch_fit_encoder(const ScheduledBatch *batch, SequenceChunk chunk)
+{
+    Range positions = chunk_positions(chunk);
+    int64_t free_rows = batch->limits.max_encoder_rows - batch->counts->encoder_rows;
+    for (int i = 0; i < chunk.encoder_inputs.count; i++) {
+        const EncoderInput *input = &chunk.encoder_inputs.items[i];
+        Range needing = positions_needing_encoder(&batch->limits, input);
+        if (!range_intersect(needing, positions).count)
             continue;
-        spare -= stretch.encoder_inputs.items[i].rows;
-        if (spare < 0 || (occasion.first > run.first && range_end(occasion) > range_end(run)))
-            return max_i64(0, occasion.first - run.first);
+        free_rows -= input->rows;
+        bool would_split = needing.first > positions.first && range_end(needing) > range_end(positions);
+        if (free_rows < 0 || would_split)
+            return max_i64(0, needing.first - positions.first);
     }
-    return run.count;
+    return positions.count;
 }
 
-static int32_t cache_row(const int32_t *pages, int32_t slot)
+static void encoder_batch_add(ScheduledBatch *batch, SequenceChunk chunk, const EncoderInput *input)
 {
-    return pages[slot / KV_BLOCK_SIZE] * KV_BLOCK_SIZE + slot % KV_BLOCK_SIZE;
-}
-
-/* `met` are the stretch's positions that it is encoded with. The stretch's own rows have not been added yet. */
-static void exhibit_add(ScheduledBatch *order, SequenceChunk stretch, const EncoderInput *exhibit, Range met)
-{
-    BatchCounts *counts = order->counts;
-    EncoderBatch *added = &order->encoder;
-    const EncoderConfig *encoder = &order->limits.encoder;
+    BatchCounts *counts = batch->counts;
+    EncoderBatch *encoder = &batch->encoder;
+    int64_t row_bytes = encoder_row_bytes(&batch->limits.encoder);
     int32_t first = counts->encoder_rows;
-    int32_t rows = (int32_t)exhibit->rows;
-    ASSERT(first + rows <= order->limits.max_encoder_rows);
-    added->segments[counts->encoder_inputs++] =
+    int32_t rows = (int32_t)input->rows;
+    ASSERT(first + rows <= batch->limits.max_encoder_rows);
+
+    encoder->segments[counts->encoder_inputs++] =
         (Segment){.first_row = first, .rows = rows, .first_key = first, .keys = rows};
-    memcpy(added->content + first * encoder_row_bytes(encoder), encoder_input_content(exhibit),
-           (size_t)(rows * encoder_row_bytes(encoder)));
+    memcpy(encoder->content + first * row_bytes, encoder_input_content(input), (size_t)(rows * row_bytes));
     for (int32_t i = 0; i < rows; i++) {
-        added->positions[first + i] = i;
-        added->slot_mapping[first + i] = room_attends(order->limits) ? cache_row(stretch.block_table, i) : 0;
-    }
-    for (int64_t at = met.first; encoder->mode == ENCODER_SPLICED && at < range_end(met);
-         at++, counts->placeholders++) {
-        added->spliced_rows[counts->placeholders] =
-            (int32_t)(first + encoder->spliced_rows.first + at - exhibit->placeholder_offset);
-        added->placeholder_rows[counts->placeholders] = (int32_t)(counts->tokens + at - stretch.position);
+        encoder->positions[first + i] = i;
+        encoder->slot_mapping[first + i] =
+            has_cross_attention(&batch->limits) ? kv_cache_slot(chunk.block_table, i) : 0;
     }
     counts->encoder_rows += rows;
 }
 
-static void exhibits_add(ScheduledBatch *order, SequenceChunk stretch)
+/* `placeholders` are those of the input's positions that lie in the chunk. The input's rows are about to be added. */
+static void placeholders_add(ScheduledBatch *batch, SequenceChunk chunk, const EncoderInput *input, Range placeholders)
 {
-    BatchCounts *counts = order->counts;
-    for (int i = 0; i < stretch.encoder_inputs.count; i++) {
-        const EncoderInput *exhibit = &stretch.encoder_inputs.items[i];
-        Range met =
-            range_intersect(exhibit_occasion(order->limits, exhibit), (Range){stretch.position, stretch.tokens.count});
-        if (met.count)
-            exhibit_add(order, stretch, exhibit, met);
-        counts->max_encoder_input_rows = (int32_t)max_i64(counts->max_encoder_input_rows, exhibit->rows);
+    BatchCounts *counts = batch->counts;
+    int64_t first_spliced_row = counts->encoder_rows + batch->limits.encoder.spliced_rows.first;
+    for (int64_t position = placeholders.first; position < range_end(placeholders); position++) {
+        int32_t index = counts->placeholders++;
+        batch->encoder.spliced_rows[index] = (int32_t)(first_spliced_row + position - input->placeholder_offset);
+        batch->encoder.placeholder_rows[index] = (int32_t)(counts->tokens + position - chunk.position);
     }
-    if (room_attends(order->limits))
-        order->cross_segments[counts->sequences] = (Segment){.first_row = counts->tokens,
-                                                             .rows = (int32_t)stretch.tokens.count,
-                                                             .first_key = counts->kv_blocks * KV_BLOCK_SIZE,
-                                                             .keys = (int32_t)stretch.encoder_inputs.items->rows};
 }
 
-void scheduled_batch_add(ScheduledBatch *order, SequenceChunk stretch)
+/* It must come before the chunk's own tokens and block table are added. */
+static void encoder_inputs_add(ScheduledBatch *batch, SequenceChunk chunk)
 {
-    BatchCounts *counts = order->counts;
-    Tokens tokens = stretch.tokens;
-    int32_t keys = (int32_t)(stretch.position + tokens.count);
-    int32_t ahead = (int32_t)kv_cache_cross_attention_blocks(order->limits, stretch.encoder_inputs);
-    int32_t *wanted = stretch.helm ? order->hidden_state_indices : order->logit_indices;
-    int32_t *wanted_count = stretch.helm ? &counts->hidden_states : &counts->logits;
-    ASSERT(counts->tokens + tokens.count <= order->limits.max_tokens && counts->sequences < order->limits.max_seqs &&
-           *wanted_count + stretch.num_outputs <= order->limits.max_logits && keys <= order->limits.max_model_len);
-    exhibits_add(order, stretch);
-    if (stretch.helm)
-        helm_tables_add(&order->helms, &counts->helms, stretch.helm, (Range){stretch.position, tokens.count},
-                        counts->tokens);
-    order->segments[counts->sequences++] = (Segment){.first_row = counts->tokens,
-                                                     .rows = (int32_t)tokens.count,
-                                                     .first_key = (counts->kv_blocks + ahead) * KV_BLOCK_SIZE,
-                                                     .keys = keys};
-    for (int32_t at = (int32_t)stretch.position; at < keys; at++, counts->tokens++) {
-        order->input_ids[counts->tokens] = tokens.ids[at - stretch.position];
-        order->positions[counts->tokens] = at;
-        order->slot_mapping[counts->tokens] = cache_row(stretch.block_table + ahead, at);
-        if (keys - at <= stretch.num_outputs)
-            wanted[(*wanted_count)++] = counts->tokens;
+    BatchCounts *counts = batch->counts;
+    for (int i = 0; i < chunk.encoder_inputs.count; i++) {
+        const EncoderInput *input = &chunk.encoder_inputs.items[i];
+        counts->max_encoder_input_rows = (int32_t)max_i64(counts->max_encoder_input_rows, input->rows);
+        Range needing = range_intersect(positions_needing_encoder(&batch->limits, input), chunk_positions(chunk));
+        if (!needing.count)
+            continue;
+        if (batch->limits.encoder.mode == ENCODER_SPLICED)
+            placeholders_add(batch, chunk, input, needing);
+        encoder_batch_add(batch, chunk, input);
     }
-    int32_t used = ahead + (int32_t)ceil_div(keys, KV_BLOCK_SIZE);
-    memcpy(order->block_table + counts->kv_blocks, stretch.block_table, (size_t)used * sizeof *stretch.block_table);
-    counts->kv_blocks += used;
-    counts->max_seq_len = (int32_t)max_i64(counts->max_seq_len, keys);
+    if (has_cross_attention(&batch->limits))
+        batch->cross_segments[counts->sequences] = (Segment){
+            .first_row = counts->tokens,
+            .rows = (int32_t)chunk.tokens.count,
+            .first_key = counts->kv_blocks * KV_BLOCK_SIZE,
+            .keys = (int32_t)chunk.encoder_inputs.items[0].rows,
+        };
+}
+
+/* Asks for the logits, or the hidden states, of the last tokens that were added. */
+static void outputs_add(ScheduledBatch *batch, SequenceChunk chunk)
+{
+    BatchCounts *counts = batch->counts;
+    int32_t *indices = chunk.custom_input ? batch->hidden_state_indices : batch->logit_indices;
+    int32_t *count = chunk.custom_input ? &counts->hidden_states : &counts->logits;
+    ASSERT(chunk.num_outputs <= chunk.tokens.count && *count + chunk.num_outputs <= batch->limits.max_logits);
+    for (int32_t row = counts->tokens - (int32_t)chunk.num_outputs; row < counts->tokens; row++)
+        indices[(*count)++] = row;
+}
+
+void scheduled_batch_add(ScheduledBatch *batch, SequenceChunk chunk)
+{
+    const BatchLimits *limits = &batch->limits;
+    BatchCounts *counts = batch->counts;
+    int32_t length = (int32_t)chunk.tokens.count;
+    int32_t seq_len = (int32_t)chunk.position + length;
+    int32_t cross_blocks = (int32_t)kv_cache_cross_attention_blocks(&limits->encoder, chunk.encoder_inputs);
+    ASSERT(counts->tokens + length <= limits->max_tokens);
+    ASSERT(counts->sequences < limits->max_seqs && seq_len <= limits->max_model_len);
+
+    encoder_inputs_add(batch, chunk);
+    if (chunk.custom_input) {
+        limits->extension->add_chunk(limits->extension, batch->extension_tables, chunk.custom_input,
+                                     chunk_positions(chunk), counts->tokens);
+        counts->custom_tokens += length;
+    }
+
+    batch->segments[counts->sequences++] = (Segment){
+        .first_row = counts->tokens,
+        .rows = length,
+        .first_key = (counts->kv_blocks + cross_blocks) * KV_BLOCK_SIZE,
+        .keys = seq_len,
+    };
+    for (int32_t i = 0; i < length; i++) {
+        int32_t row = counts->tokens++;
+        int32_t position = (int32_t)chunk.position + i;
+        batch->input_ids[row] = chunk.tokens.ids[i];
+        batch->positions[row] = position;
+        batch->slot_mapping[row] = kv_cache_slot(chunk.block_table + cross_blocks, position);
+    }
+    outputs_add(batch, chunk);
+
+    int32_t blocks = cross_blocks + (int32_t)ceil_div(seq_len, KV_BLOCK_SIZE);
+    memcpy(batch->block_table + counts->kv_blocks, chunk.block_table, (size_t)blocks * sizeof *chunk.block_table);
+    counts->kv_blocks += blocks;
+    counts->max_seq_len = (int32_t)max_i64(counts->max_seq_len, seq_len);
 }

@@ -1,82 +1,95 @@
-/* An order is one pass over some tokens of several sequences, and over the exhibits that they need encoded. It lies in
- * a few pieces of memory, to be sent as they are. */
+/* A scheduled batch is the input of one forward pass: a chunk of tokens from each of several sequences, flattened into
+ * one axis, and the encoder inputs that those chunks need. A chunk is part of a prompt (prefill) or one token (decode).
+ * The batch lies in a few host buffers, which the driver sends to the other ranks as they are. */
 #pragma once
 
-#include "data/encoder_input.h"
 #include "data/tokenizers/tokenizer.h"
-#include "models/inference/proofs/extension.h"
+#include "kernels/ops.h"
+#include "models/inference/engine/extension.h"
+#include "models/inference/engine/kv_cache.h"
 
-/* The tokens whose keys and values share a page of the cache. */
-enum { KV_BLOCK_SIZE = 16 };
-
+/* The capacity of a batch, which the plan chooses. */
 typedef struct {
-    int64_t max_tokens, max_seqs, max_logits;
-    int64_t max_model_len; /* the most keys of a sequence, and the most rows of an exhibit that it attends to */
+    int64_t max_tokens;
+    int64_t max_seqs;
+    int64_t max_logits;    /* rows of logits; with an extension, there is room for as many hidden states too */
+    int64_t max_model_len; /* the longest sequence, and the longest encoder input for cross-attention */
     EncoderConfig encoder;
-    int64_t max_encoder_rows; /* no fewer than any one exhibit has */
-    int64_t steered_blocks;   /* 0 unless sequences may have helms. There is then room for as many states as logits */
+    int64_t max_encoder_rows;         /* at least the rows of any one encoder input */
+    const EngineExtension *extension; /* or NULL */
 } BatchLimits;
 
+/* How much of a batch is filled. */
 typedef struct {
-    int32_t tokens, sequences, logits, kv_blocks, max_seq_len;
+    int32_t tokens, sequences, logits;
+    int32_t kv_blocks; /* the entries of all block tables together */
+    int32_t max_seq_len;
+
     int32_t encoder_inputs, encoder_rows, placeholders, max_encoder_input_rows;
+
+    int32_t custom_tokens; /* the tokens of requests with a custom input */
     int32_t hidden_states;
-    HelmCounts helms;
-    int32_t is_last; /* no order follows */
+    int32_t extension_rows[EXTENSION_TABLES];
+
+    int32_t engine_state; /* an EngineState, by which the driver tells the other ranks whether work remains */
 } BatchCounts;
 
+/* The inputs that the encoder must run on in this batch. There are often none. */
 typedef struct {
-    Segment *segments; /* the start of the memory */
-    int32_t *positions, *slot_mapping;
-    int32_t *spliced_rows, *placeholder_rows;
-    char *content;
+    Segment *segments;         /* [encoder inputs]; the buffer starts here */
+    int32_t *positions;        /* [encoder rows] */
+    int32_t *slot_mapping;     /* [encoder rows], for the keys and values of cross-attention */
+    int32_t *spliced_rows;     /* [placeholders]: rows of the encoder's output */
+    int32_t *placeholder_rows; /* [placeholders]: the token whose embedding each replaces */
+    char *content;             /* [encoder rows], of ids or features */
 } EncoderBatch;
 
 typedef struct {
     BatchLimits limits;
-    BatchCounts *counts; /* the start of the memory */
-    int32_t *input_ids, *positions, *slot_mapping, *logit_indices, *hidden_state_indices;
-    Segment *segments, *cross_segments;
-    int32_t *block_table; /* of one sequence after another; they come last, since most of their room stays unused */
+    BatchCounts *counts;           /* the first buffer starts here */
+    Segment *segments;             /* [sequences], for self-attention */
+    Segment *cross_segments;       /* [sequences], for cross-attention */
+    int32_t *input_ids;            /* [tokens] */
+    int32_t *positions;            /* [tokens] */
+    int32_t *slot_mapping;         /* [tokens]: the slot of the KV cache that takes each token's keys and values */
+    int32_t *logit_indices;        /* [logits]: the tokens whose logits are wanted */
+    int32_t *hidden_state_indices; /* [hidden states]: the tokens whose hidden states are wanted */
+    /* The block tables of all sequences, one after another. They end the buffer, since they are seldom full. */
+    int32_t *block_table;
     EncoderBatch encoder;
-    HelmTables helms;
+    ExtensionTables extension_tables;
 } ScheduledBatch;
 
-ScheduledBatch scheduled_batch_create(Pool *pool, BatchLimits room);
+ScheduledBatch scheduled_batch_create(Pool *pool, BatchLimits limits);
 
-/* The counts of an order that is full in every respect. */
-BatchCounts batch_limits_max_counts(BatchLimits room);
+/* Returns the counts of a batch that is full in every respect. */
+BatchCounts batch_limits_max_counts(BatchLimits limits);
 
-enum { ORDER_PIECES = 5 };
+/* Consecutive tokens of one sequence. */
+typedef struct {
+    Tokens tokens;
+    int64_t position;                /* of the first token */
+    const int32_t *block_table;      /* the whole sequence's */
+    int64_t num_outputs;             /* logits are wanted for this many of the last tokens */
+    EncoderInputs encoder_inputs;    /* the whole sequence's */
+    const CustomInput *custom_input; /* if set, the ids are ignored and the outputs are hidden states */
+} SequenceChunk;
+
+/* Returns how many of the chunk's tokens can be added within the encoder's capacity. It also stops short of an image
+ * whose placeholders the chunk would split, since each part would have the whole image encoded. A chunk that starts at
+ * or within such an image does split it. */
+int64_t scheduled_batch_fit_encoder(const ScheduledBatch *batch, SequenceChunk chunk);
+
+/* Appends a chunk, which must fit. The encoder input for cross-attention is encoded along with position 0, and a
+ * spliced input along with any of its placeholders. */
+void scheduled_batch_add(ScheduledBatch *batch, SequenceChunk chunk);
+
+enum { BATCH_BUFFERS = 2 + EXTENSION_TABLES };
 
 typedef struct {
     void *start;
     int64_t bytes;
-} OrderPiece;
+} BatchBuffer;
 
-/* As large as these counts make it, which may be empty. The first holds the order's own counts. */
-OrderPiece order_piece(const ScheduledBatch *order, BatchCounts counts, int index);
-
-/* The pages that a sequence has ahead of its tokens', for the exhibit that they attend to. */
-int64_t kv_cache_cross_attention_blocks(BatchLimits room, EncoderInputs exhibits);
-
-/* The rows of the cache that one sequence can need, and the longest context that so many are enough for. */
-int64_t kv_cache_tokens_for_length(const EncoderConfig *encoder, int64_t context);
-int64_t kv_cache_max_length(const EncoderConfig *encoder, int64_t cache_rows);
-
-/* A run of one sequence's tokens. */
-typedef struct {
-    Tokens tokens;
-    int64_t position;             /* of the first */
-    const int32_t *block_table;   /* the sequence's own, from its start */
-    int64_t num_outputs;          /* the logits that follow so many of the last tokens are wanted */
-    EncoderInputs encoder_inputs; /* the whole sequence's */
-    const Helm *helm;             /* with one, ids do not count and states are wanted in place of logits */
-} SequenceChunk;
-
-/* How many of a stretch's tokens can be added before the encoder's room runs out. Unless it is their first, it leaves
- * an exhibit that they would cut in two for the next order, since each of its parts would have all of it encoded. */
-int64_t scheduled_batch_fit_encoder(const ScheduledBatch *order, SequenceChunk stretch);
-
-/* An attended exhibit is encoded along with position 0, and a spliced one with any of its places. */
-void scheduled_batch_add(ScheduledBatch *order, SequenceChunk stretch);
+/* Returns the part of a buffer that `counts` fill, which may be empty. Buffer 0 starts with the batch's own counts. */
+BatchBuffer scheduled_batch_buffer(const ScheduledBatch *batch, BatchCounts counts, int index);

@@ -1,20 +1,26 @@
+/* Continuous batching: admission, preemption and the order in which sequences join a batch. */
 #include "models/inference/engine/scheduler.h"
 
-Scheduler scheduler_create(Pool *pool, BatchLimits room, int64_t pages, int stages)
+Scheduler scheduler_create(Pool *pool, BatchLimits limits, int64_t kv_blocks, int pipeline_stages)
 {
-    ASSERT(pages * KV_BLOCK_SIZE >= kv_cache_tokens_for_length(&room.encoder, room.max_model_len));
-    return (Scheduler){.block_pool = block_pool_create(pool, pages),
-                       .limits = room,
-                       .pipeline_stages = stages,
-                       .stats.kv_blocks = pages};
+    ASSERT(kv_blocks * KV_BLOCK_SIZE >= kv_cache_tokens_for_length(&limits.encoder, limits.max_model_len));
+    return (Scheduler){
+        .block_pool = block_pool_create(pool, kv_blocks),
+        .limits = limits,
+        .pipeline_stages = pipeline_stages,
+        .stats.kv_blocks = kv_blocks,
+    };
 }
 
-SchedulerOutput scheduler_output_create(Pool *pool, BatchLimits room)
+SchedulerOutput scheduler_output_create(Pool *pool, BatchLimits limits)
 {
-    return (SchedulerOutput){scheduled_batch_create(pool, room), POOL_NEW(pool, ScheduledChunk, room.max_seqs)};
+    return (SchedulerOutput){
+        .batch = scheduled_batch_create(pool, limits),
+        .chunks = POOL_NEW(pool, ScheduledChunk, limits.max_seqs),
+    };
 }
 
-static PriorityClassLoad *crowd_of(Scheduler *scheduler, const Sequence *sequence)
+static PriorityClassLoad *class_load(Scheduler *scheduler, const Sequence *sequence)
 {
     return &scheduler->priority.load[sequence_priority(sequence)];
 }
@@ -23,215 +29,285 @@ void scheduler_add(Scheduler *scheduler, EngineRequest *request)
 {
     Sequence *sequence = sequence_create(request, scheduler->limits);
     sequence->older = scheduler->youngest;
-    *(scheduler->youngest ? &scheduler->youngest->younger : &scheduler->oldest) = sequence;
+    if (scheduler->youngest)
+        scheduler->youngest->younger = sequence;
+    else
+        scheduler->oldest = sequence;
     scheduler->youngest = sequence;
     scheduler->stats.waiting++;
-    crowd_of(scheduler, sequence)->present++;
+    class_load(scheduler, sequence)->present++;
 }
 
-/* With a change of 1 or -1, while it holds its pages. */
-static void running_count(Scheduler *scheduler, const Sequence *sequence, int change)
+/* `change` is 1 as a sequence starts to run and -1 as it stops. It must hold its KV blocks either time. */
+static void count_running(Scheduler *scheduler, const Sequence *sequence, int change)
 {
     scheduler->stats.running += change;
     scheduler->stats.waiting -= change;
-    crowd_of(scheduler, sequence)->running += change;
-    scheduler->priority.background_blocks +=
-        sequence_priority(sequence) == PRIORITY_BACKGROUND ? change * sequence->num_blocks : 0;
+    class_load(scheduler, sequence)->running += change;
+    if (sequence_priority(sequence) == PRIORITY_BACKGROUND)
+        scheduler->priority.background_blocks += change * sequence->num_blocks;
 }
 
-static void sequence_evict(Scheduler *scheduler, Sequence *sequence)
+static void count_blocks_in_use(Scheduler *scheduler)
 {
-    running_count(scheduler, sequence, -1);
+    scheduler->stats.kv_blocks_in_use = scheduler->block_pool.count - scheduler->block_pool.free_count;
+}
+
+/* The prompt of an encoder-decoder model is its encoder input. */
+static void count_prompt(Scheduler *scheduler, const Sequence *sequence)
+{
+    EngineRequest *request = sequence->request;
+    request->num_cached_tokens = sequence->num_computed_tokens;
+    if (sequence_priority(sequence) != PRIORITY_INTERACTIVE)
+        return;
+    scheduler->stats.cached_tokens += request->num_cached_tokens;
+    scheduler->stats.prompt_tokens +=
+        sequence->cross_attention_blocks ? request->encoder_inputs.items[0].rows : sequence->tokens.count;
+}
+
+static void stop_running(Scheduler *scheduler, Sequence *sequence)
+{
+    count_running(scheduler, sequence, -1);
     sequence_release_blocks(sequence, &scheduler->block_pool);
 }
 
-static bool sequence_admit(Scheduler *scheduler, Sequence *sequence)
+/* Preemption is by recomputation: the sequence keeps its tokens, and waits to be admitted again. */
+static void preempt(Scheduler *scheduler, Sequence *sequence)
 {
-    if (scheduler->stats.running == scheduler->limits.max_seqs ||
-        !sequence_alloc_blocks(sequence, &scheduler->block_pool, &scheduler->limits.encoder))
+    scheduler->stats.preemptions++;
+    stop_running(scheduler, sequence);
+}
+
+static bool background_over_quota(const Scheduler *scheduler, const Sequence *candidate)
+{
+    return priority_background_over_quota(&scheduler->priority, candidate, scheduler->limits.max_seqs,
+                                          scheduler->block_pool.count);
+}
+
+/* Preempts the youngest background sequence if the class is over its quota. Returns whether it did. */
+static bool preempt_background(Scheduler *scheduler)
+{
+    if (!background_over_quota(scheduler, NULL))
         return false;
-    running_count(scheduler, sequence, 1);
-    if (!sequence->started && sequence_priority(sequence) == PRIORITY_INTERACTIVE) {
-        sequence->request->num_cached_tokens = sequence->num_computed_tokens;
-        scheduler->stats.cached_tokens += sequence->num_computed_tokens;
-        scheduler->stats.prompt_tokens +=
-            sequence->cross_attention_blocks ? sequence->request->encoder_inputs.items->rows : sequence->tokens.count;
+    for (Sequence *victim = scheduler->youngest; victim; victim = victim->older) {
+        if (sequence_priority(victim) == PRIORITY_BACKGROUND && sequence_is_running(victim) &&
+            !victim->chunks_in_flight) {
+            preempt(scheduler, victim);
+            return true;
+        }
     }
+    return false;
+}
+
+static bool is_at_max_seqs(const Scheduler *scheduler)
+{
+    return scheduler->stats.running == scheduler->limits.max_seqs;
+}
+
+static bool try_start_running(Scheduler *scheduler, Sequence *sequence)
+{
+    if (is_at_max_seqs(scheduler))
+        return false;
+    if (!sequence_alloc_blocks(sequence, &scheduler->block_pool, &scheduler->limits.encoder))
+        return false;
+    count_running(scheduler, sequence, 1);
+    if (!sequence->started)
+        count_prompt(scheduler, sequence);
     sequence->started = true;
     return true;
 }
 
-static bool steered_exceed(const Scheduler *scheduler, const Sequence *added)
-{
-    return priority_background_over_quota(&scheduler->priority, added, scheduler->limits.max_seqs,
-                                          scheduler->block_pool.count);
-}
-
-/* Pre-empts a steered sequence, if they have more than is theirs. */
-static bool steered_yield(Scheduler *scheduler)
-{
-    Sequence *victim = steered_exceed(scheduler, NULL) ? scheduler->youngest : NULL;
-    while (victim &&
-           (sequence_priority(victim) != PRIORITY_BACKGROUND || !victim->num_blocks || victim->chunks_in_flight))
-        victim = victim->older;
-    scheduler->stats.preemptions += victim != NULL;
-    if (victim)
-        sequence_evict(scheduler, victim);
-    return victim;
-}
-
-/* Finds a page for its next token, at the cost of the youngest that run. False if it has to wait. */
-static bool sequence_grow(Scheduler *scheduler, Sequence *sequence)
-{
-    if (sequence->num_computed_tokens < (sequence->num_blocks - sequence->cross_attention_blocks) * KV_BLOCK_SIZE)
-        return true;
-    if (!scheduler->block_pool.free_count)
-        steered_yield(scheduler);
-    for (Sequence *victim = scheduler->youngest; !scheduler->block_pool.free_count; victim = victim->older) {
-        if (victim == sequence || victim->chunks_in_flight)
-            return false;
-        scheduler->stats.preemptions += victim->num_blocks > 0;
-        if (victim->num_blocks)
-            sequence_evict(scheduler, victim);
-    }
-    sequence->block_table[sequence->num_blocks++] = block_pool_alloc(&scheduler->block_pool);
-    return true;
-}
-
-static void dispatch_add(Scheduler *scheduler, SchedulerOutput *dispatch, Sequence *sequence)
-{
-    int32_t index = dispatch->batch.counts->sequences;
-    Range judged;
-    if (!sequence_schedule_chunk(sequence, &scheduler->block_pool, &dispatch->batch, &judged))
-        return;
-    dispatch->chunks[index] = (ScheduledChunk){sequence, judged};
-    sequence->chunks_in_flight++;
-    crowd_of(scheduler, sequence)->chunks_in_flight++;
-}
-
-/* Gives false if some sequence found no page. */
-static bool replies_feed(Scheduler *scheduler, SchedulerOutput *dispatch, PriorityClass kind)
-{
-    const BatchCounts *counts = dispatch->batch.counts;
-    int64_t most = counts->sequences + ceil_div(scheduler->priority.load[kind].running, scheduler->pipeline_stages);
-    bool all_grew = true;
-    for (Sequence *sequence = scheduler->oldest; sequence && counts->sequences < most; sequence = sequence->younger) {
-        if (sequence_priority(sequence) != kind || !sequence->num_blocks || sequence->chunks_in_flight ||
-            sequence_num_new_tokens(sequence) != 1)
-            continue;
-        if (sequence_grow(scheduler, sequence))
-            dispatch_add(scheduler, dispatch, sequence);
-        else
-            all_grew = false;
-    }
-    return all_grew;
-}
-
-static bool room_find(Scheduler *scheduler, Sequence *sequence)
+/* Starts a waiting sequence if there is room. An interactive one makes room where the background is over its quota. */
+static bool try_admit(Scheduler *scheduler, Sequence *sequence)
 {
     if (sequence_priority(sequence) == PRIORITY_BACKGROUND)
-        return !steered_exceed(scheduler, sequence) && sequence_admit(scheduler, sequence);
-    while (!sequence_admit(scheduler, sequence))
-        if (!steered_yield(scheduler))
+        return !background_over_quota(scheduler, sequence) && try_start_running(scheduler, sequence);
+    while (!try_start_running(scheduler, sequence))
+        if (!preempt_background(scheduler))
             return false;
     return true;
 }
 
-/* What sequences of one kind may still hold. */
-typedef struct {
-    int64_t places, pages;
-} Leeway;
-
-/* A sequence that finds no room while none of its kind runs has its room kept from younger ones of the other kind, so
- * that neither kind can starve the other. */
-static void leeway_reserve(Scheduler *scheduler, const Sequence *other, Leeway *leeway)
+/* Makes sure that the next token has a slot, if need be by preempting younger sequences. Returns false if the sequence
+ * must wait. */
+static bool try_alloc_slot(Scheduler *scheduler, Sequence *sequence)
 {
-    int64_t wanted = sequence_blocks_to_start(other);
-    if (!other->finished && !crowd_of(scheduler, other)->running &&
-        (scheduler->stats.running == scheduler->limits.max_seqs || wanted > scheduler->block_pool.free_count))
-        *leeway = (Leeway){min_i64(leeway->places, scheduler->limits.max_seqs - 1),
-                           min_i64(leeway->pages, scheduler->block_pool.count - wanted)};
+    BlockPool *block_pool = &scheduler->block_pool;
+    int64_t slots = (sequence->num_blocks - sequence->cross_attention_blocks) * KV_BLOCK_SIZE;
+    if (sequence->num_computed_tokens < slots)
+        return true;
+    if (!block_pool->free_count)
+        preempt_background(scheduler);
+    for (Sequence *victim = scheduler->youngest; !block_pool->free_count; victim = victim->older) {
+        if (victim == sequence || victim->chunks_in_flight)
+            return false;
+        if (sequence_is_running(victim))
+            preempt(scheduler, victim);
+    }
+    sequence->block_table[sequence->num_blocks++] = block_pool_alloc(block_pool);
+    return true;
 }
 
-/* Starts those that wait, unless `admits` is false, and feeds what is left of prompts. */
-static void prompts_feed(Scheduler *scheduler, SchedulerOutput *dispatch, PriorityClass kind, bool admits)
+static void schedule_chunk(Scheduler *scheduler, SchedulerOutput *scheduled, Sequence *sequence)
 {
-    Leeway leeway = {INT64_MAX, INT64_MAX};
-    for (Sequence *sequence = scheduler->oldest;
-         sequence && dispatch->batch.counts->tokens < scheduler->limits.max_tokens; sequence = sequence->younger) {
-        if (sequence_priority(sequence) != kind) {
-            leeway_reserve(scheduler, sequence, &leeway);
+    int32_t index = scheduled->batch.counts->sequences;
+    Range outputs;
+    if (!sequence_schedule_chunk(sequence, &scheduler->block_pool, &scheduled->batch, &outputs))
+        return;
+    scheduled->chunks[index] = (ScheduledChunk){sequence, outputs};
+    sequence->chunks_in_flight++;
+    class_load(scheduler, sequence)->chunks_in_flight++;
+}
+
+static bool is_ready_to_decode(const Sequence *sequence)
+{
+    return sequence_is_running(sequence) && !sequence->chunks_in_flight && sequence_num_new_tokens(sequence) == 1;
+}
+
+/* Schedules the next token of a class's running sequences. Each batch takes only one pipeline stage's share of them, so
+ * that all stages have work. Returns false if some sequence found no slot. */
+static bool schedule_decodes(Scheduler *scheduler, SchedulerOutput *scheduled, PriorityClass priority)
+{
+    const BatchCounts *counts = scheduled->batch.counts;
+    int64_t running = scheduler->priority.load[priority].running;
+    int64_t max_seqs = counts->sequences + ceil_div(running, scheduler->pipeline_stages);
+    bool all_have_slots = true;
+    for (Sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
+        if (counts->sequences >= max_seqs)
+            break;
+        if (sequence_priority(sequence) != priority || !is_ready_to_decode(sequence))
+            continue;
+        if (try_alloc_slot(scheduler, sequence))
+            schedule_chunk(scheduler, scheduled, sequence);
+        else
+            all_have_slots = false;
+    }
+    return all_have_slots;
+}
+
+/* What further sequences of one class may still take, after the reservations for the other class. */
+typedef struct {
+    int64_t seqs, kv_blocks;
+} AdmissionBudget;
+
+/* A sequence that finds no room while none of its class runs has that room kept from younger sequences of the other
+ * class. So neither class can starve the other. */
+static void reserve_for_other_class(Scheduler *scheduler, const Sequence *other, AdmissionBudget *budget)
+{
+    if (other->finished || class_load(scheduler, other)->running)
+        return;
+    int64_t blocks = sequence_blocks_to_start(other);
+    if (!is_at_max_seqs(scheduler) && blocks <= scheduler->block_pool.free_count)
+        return;
+    budget->seqs = min_i64(budget->seqs, scheduler->limits.max_seqs - 1);
+    budget->kv_blocks = min_i64(budget->kv_blocks, scheduler->block_pool.count - blocks);
+}
+
+/* Schedules chunks of a class's prompts until the batch is full. If `may_admit`, it also admits waiting sequences, up
+ * to the first that does not fit. */
+static void schedule_prefills(Scheduler *scheduler, SchedulerOutput *scheduled, PriorityClass priority, bool may_admit)
+{
+    AdmissionBudget budget = {.seqs = INT64_MAX, .kv_blocks = INT64_MAX};
+    for (Sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
+        if (scheduled->batch.counts->tokens >= scheduler->limits.max_tokens)
+            break;
+        if (sequence_priority(sequence) != priority) {
+            reserve_for_other_class(scheduler, sequence, &budget);
             continue;
         }
-        bool waits = !sequence->num_blocks;
-        if (waits && admits && !sequence->finished)
-            admits = leeway.places > 0 && leeway.pages >= sequence_blocks_to_start(sequence) &&
-                     room_find(scheduler, sequence);
-        leeway = (Leeway){leeway.places - (sequence->num_blocks > 0), leeway.pages - sequence->num_blocks};
-        if (sequence->num_blocks && (waits || sequence->chunks_in_flight || sequence_num_new_tokens(sequence) > 1) &&
-            sequence_num_new_tokens(sequence))
-            dispatch_add(scheduler, dispatch, sequence);
+        bool was_waiting = !sequence_is_running(sequence);
+        if (was_waiting && may_admit && !sequence->finished) {
+            bool is_within_budget = budget.seqs > 0 && budget.kv_blocks >= sequence_blocks_to_start(sequence);
+            may_admit = is_within_budget && try_admit(scheduler, sequence);
+        }
+        if (!sequence_is_running(sequence))
+            continue;
+        budget.seqs--;
+        budget.kv_blocks -= sequence->num_blocks;
+        /* A sequence that was ready to decode has had its chance in schedule_decodes. */
+        if (sequence_num_new_tokens(sequence) > 0 && (was_waiting || !is_ready_to_decode(sequence)))
+            schedule_chunk(scheduler, scheduled, sequence);
     }
 }
 
-static void steered_feed(Scheduler *scheduler, SchedulerOutput *dispatch, bool admits)
+static void schedule_background(Scheduler *scheduler, SchedulerOutput *scheduled, bool may_admit)
 {
-    replies_feed(scheduler, dispatch, PRIORITY_BACKGROUND);
-    prompts_feed(scheduler, dispatch, PRIORITY_BACKGROUND, admits);
+    schedule_decodes(scheduler, scheduled, PRIORITY_BACKGROUND);
+    schedule_prefills(scheduler, scheduled, PRIORITY_BACKGROUND, may_admit);
 }
 
-bool scheduler_schedule(Scheduler *scheduler, SchedulerOutput *dispatch)
+bool scheduler_schedule(Scheduler *scheduler, SchedulerOutput *scheduled)
 {
-    BatchCounts *counts = dispatch->batch.counts;
-    const PriorityClassLoad *crowds = scheduler->priority.load;
+    BatchCounts *counts = scheduled->batch.counts;
+    const PriorityClassLoad *load = scheduler->priority.load;
     *counts = (BatchCounts){0};
-    bool admits = replies_feed(scheduler, dispatch, PRIORITY_INTERACTIVE);
-    bool favoured = priority_allows_background(&scheduler->priority);
-    if (favoured && crowds[PRIORITY_BACKGROUND].present)
-        steered_feed(scheduler, dispatch, admits);
-    prompts_feed(scheduler, dispatch, PRIORITY_INTERACTIVE, admits);
-    /* The plain ones may have to wait for a steered one to end. */
-    if (!favoured && !crowds[PRIORITY_INTERACTIVE].chunks_in_flight)
-        steered_feed(scheduler, dispatch, admits);
-    scheduler->stats.steps += counts->tokens > 0;
-    scheduler->stats.kv_blocks_in_use = scheduler->block_pool.count - scheduler->block_pool.free_count;
-    return counts->tokens > 0;
+
+    /* Nothing is admitted while a running sequence lacks a slot. */
+    bool may_admit = schedule_decodes(scheduler, scheduled, PRIORITY_INTERACTIVE);
+    bool allows_background = priority_allows_background(&scheduler->priority);
+    if (allows_background && load[PRIORITY_BACKGROUND].present)
+        schedule_background(scheduler, scheduled, may_admit);
+    schedule_prefills(scheduler, scheduled, PRIORITY_INTERACTIVE, may_admit);
+    /* If no interactive sequence can run, it may be waiting for a background one to finish. */
+    if (!allows_background && !load[PRIORITY_INTERACTIVE].chunks_in_flight)
+        schedule_background(scheduler, scheduled, may_admit);
+
+    count_blocks_in_use(scheduler);
+    if (!counts->tokens)
+        return false;
+    scheduler->stats.steps++;
+    return true;
 }
 
-void scheduler_update_from_output(Scheduler *scheduler, const SchedulerOutput *dispatch, const SamplerOutput *samples,
+void scheduler_update_from_output(Scheduler *scheduler, const SchedulerOutput *scheduled, const SamplerOutput *outputs,
                                   double seconds)
 {
-    const BatchCounts *counts = dispatch->batch.counts;
-    for (const ScheduledChunk *share = dispatch->chunks; share < dispatch->chunks + counts->sequences; share++) {
-        for (int64_t position = share->outputs.first; position < range_end(share->outputs); position++)
-            scheduler->stats.generated_tokens += sequence_emit(share->sequence, position, samples++);
-        share->sequence->chunks_in_flight--;
-        crowd_of(scheduler, share->sequence)->chunks_in_flight--;
+    bool had_background = false;
+    const SamplerOutput *output = outputs;
+    for (int32_t i = 0; i < scheduled->batch.counts->sequences; i++) {
+        Sequence *sequence = scheduled->chunks[i].sequence;
+        Range positions = scheduled->chunks[i].outputs;
+        for (int64_t position = positions.first; position < range_end(positions); position++) {
+            if (sequence_emit(sequence, position, output))
+                scheduler->stats.generated_tokens++;
+            output++;
+        }
+        sequence->chunks_in_flight--;
+        class_load(scheduler, sequence)->chunks_in_flight--;
+        if (sequence_priority(sequence) == PRIORITY_BACKGROUND)
+            had_background = true;
     }
-    priority_charge_step(&scheduler->priority, counts->helms.steers > 0, seconds);
+    priority_charge_step(&scheduler->priority, had_background, seconds);
 }
 
-static void sequence_remove(Scheduler *scheduler, Sequence *sequence)
+static void remove_sequence(Scheduler *scheduler, Sequence *sequence)
 {
-    if (sequence->num_blocks)
-        sequence_evict(scheduler, sequence);
+    if (sequence_is_running(sequence))
+        stop_running(scheduler, sequence);
     scheduler->stats.waiting--;
-    crowd_of(scheduler, sequence)->present--;
-    *(sequence->older ? &sequence->older->younger : &scheduler->oldest) = sequence->younger;
-    *(sequence->younger ? &sequence->younger->older : &scheduler->youngest) = sequence->older;
+    class_load(scheduler, sequence)->present--;
+    if (sequence->older)
+        sequence->older->younger = sequence->younger;
+    else
+        scheduler->oldest = sequence->younger;
+    if (sequence->younger)
+        sequence->younger->older = sequence->older;
+    else
+        scheduler->youngest = sequence->older;
     sequence->request->on_finish(sequence->request, sequence->finish_reason);
-    Pool pool = sequence->pool;
-    pool_free(&pool);
+    sequence_free(sequence);
 }
 
 void scheduler_free_finished(Scheduler *scheduler)
 {
-    for (Sequence *sequence = scheduler->oldest, *next; sequence; sequence = next) {
-        next = sequence->younger;
+    Sequence *sequence = scheduler->oldest;
+    while (sequence) {
+        Sequence *younger = sequence->younger;
         if (sequence->request->aborted)
             sequence_finish(sequence, FINISH_ABORT);
         if (sequence->finished && !sequence->chunks_in_flight)
-            sequence_remove(scheduler, sequence);
+            remove_sequence(scheduler, sequence);
+        sequence = younger;
     }
-    scheduler->stats.kv_blocks_in_use = scheduler->block_pool.count - scheduler->block_pool.free_count;
+    count_blocks_in_use(scheduler);
 }

@@ -1,37 +1,55 @@
+/* One request's KV blocks, prefix-cache lookups, chunks and outputs. */
 #include "models/inference/engine/sequence.h"
 
 #include <math.h>
 #include <string.h>
 
-void sequence_finish(Sequence *sequence, FinishReason ending)
+void sequence_finish(Sequence *sequence, FinishReason reason)
 {
-    sequence->finish_reason = sequence->finished ? sequence->finish_reason : ending;
+    if (sequence->finished)
+        return;
     sequence->finished = true;
+    sequence->finish_reason = reason;
 }
 
-Sequence *sequence_create(EngineRequest *request, BatchLimits room)
+static int64_t first_output_position(const EngineRequest *request)
+{
+    if (request->custom_input)
+        return request->custom_input->first_output_position;
+    return request->prompt_logprobs ? 0 : request->prompt.count - 1;
+}
+
+Sequence *sequence_create(EngineRequest *request, BatchLimits limits)
 {
     Tokens prompt = request->prompt;
-    const Helm *helm = request->helm;
-    ASSERT(prompt.count > 0 && prompt.count <= room.max_model_len);
-    ASSERT(!helm || (room.steered_blocks && prompt.count + request->max_tokens - 1 <= room.max_model_len));
+    int64_t max_tokens = request->max_tokens;
+    ASSERT(prompt.count > 0 && prompt.count <= limits.max_model_len);
+    if (request->custom_input)
+        ASSERT(limits.extension && prompt.count + max_tokens - 1 <= limits.max_model_len);
+    else
+        max_tokens = min_i64(max_tokens, limits.max_model_len - prompt.count);
+
     Pool pool = {0};
     Sequence *sequence = POOL_NEW(&pool, Sequence, 1);
     *sequence = (Sequence){
         .request = request,
-        .max_length = prompt.count +
-                      (helm ? request->max_tokens : min_i64(request->max_tokens, room.max_model_len - prompt.count)),
-        .next_output_position = helm                       ? helm->first_read
-                                : request->prompt_logprobs ? 0
-                                                           : prompt.count - 1,
-        .cross_attention_blocks = kv_cache_cross_attention_blocks(room, request->encoder_inputs),
         .tokens = prompt,
+        .max_length = prompt.count + max_tokens,
+        .next_output_position = first_output_position(request),
+        .cross_attention_blocks = kv_cache_cross_attention_blocks(&limits.encoder, request->encoder_inputs),
         .pool = pool,
     };
     request->num_cached_tokens = 0;
-    if (sequence->next_output_position == sequence->max_length - 1)
+    bool wants_no_output = sequence->next_output_position == sequence->max_length - 1;
+    if (wants_no_output)
         sequence_finish(sequence, FINISH_LENGTH);
     return sequence;
+}
+
+void sequence_free(Sequence *sequence)
+{
+    Pool pool = sequence->pool;
+    pool_free(&pool);
 }
 
 int64_t sequence_waiting_bytes(const EngineRequest *request)
@@ -40,138 +58,166 @@ int64_t sequence_waiting_bytes(const EngineRequest *request)
     return POOL_OVERHEAD + (int64_t)sizeof(Sequence) + request->encoder_inputs.count * (int64_t)sizeof(Digest);
 }
 
-static Digest *exhibits_digest(Pool *pool, const EncoderConfig *encoder, EncoderInputs exhibits)
+static Digest *encoder_inputs_digest(Pool *pool, const EncoderConfig *encoder, EncoderInputs inputs)
 {
-    Digest *digests = POOL_NEW(pool, Digest, exhibits.count);
-    for (int i = 0; i < exhibits.count; i++) {
-        const EncoderInput *exhibit = &exhibits.items[i];
+    Digest *digests = POOL_NEW(pool, Digest, inputs.count);
+    for (int i = 0; i < inputs.count; i++) {
+        const EncoderInput *input = &inputs.items[i];
         Sha256 hash = sha256_init();
-        if (i)
+        if (i > 0)
             sha256_update(&hash, &digests[i - 1], sizeof *digests);
-        sha256_update(&hash, &exhibit->placeholder_offset, sizeof exhibit->placeholder_offset);
-        sha256_update(&hash, encoder_input_content(exhibit), exhibit->rows * encoder_row_bytes(encoder));
+        sha256_update(&hash, &input->placeholder_offset, sizeof input->placeholder_offset);
+        sha256_update(&hash, encoder_input_content(input), input->rows * encoder_row_bytes(encoder));
         digests[i] = sha256_final(&hash);
     }
     return digests;
 }
 
-/* A request that only waits takes no room for its reply. */
-static void sequence_allot(Sequence *sequence, const EncoderConfig *encoder)
+/* This is put off until the sequence may start, so that a long queue takes no memory for tokens yet to be generated. */
+static void sequence_alloc_arrays(Sequence *sequence, const EncoderConfig *encoder)
 {
-    sequence->encoder_digests = exhibits_digest(&sequence->pool, encoder, sequence->request->encoder_inputs);
-    int32_t *ids = POOL_NEW(&sequence->pool, int32_t, sequence->max_length);
-    if (!sequence->request->helm)
+    Pool *pool = &sequence->pool;
+    int64_t max_blocks = sequence->cross_attention_blocks + ceil_div(sequence->max_length, KV_BLOCK_SIZE);
+    int32_t *ids = POOL_NEW(pool, int32_t, sequence->max_length);
+    if (!sequence->request->custom_input)
         memcpy(ids, sequence->tokens.ids, (size_t)sequence->tokens.count * sizeof *ids);
     sequence->tokens.ids = ids;
-    sequence->block_table = POOL_NEW(&sequence->pool, int32_t,
-                                     sequence->cross_attention_blocks + ceil_div(sequence->max_length, KV_BLOCK_SIZE));
+    sequence->block_table = POOL_NEW(pool, int32_t, max_blocks);
+    sequence->encoder_digests = encoder_inputs_digest(pool, encoder, sequence->request->encoder_inputs);
 }
 
-/* Pages that depend on an attended exhibit are never shared, since its own are not. Nor are a helm's. */
-static int64_t sequence_shareable_pages(const Sequence *sequence, int64_t tokens)
+/* Returns how many blocks of the first `tokens` take part in prefix caching. The blocks of cross-attention are never
+ * shared, and so neither are those that depend on them. A custom input has no ids to be cached under. */
+static int64_t sequence_cacheable_blocks(const Sequence *sequence, int64_t tokens)
 {
-    return sequence->cross_attention_blocks || sequence->request->helm ? 0 : tokens / KV_BLOCK_SIZE;
+    if (sequence->cross_attention_blocks || sequence->request->custom_input)
+        return 0;
+    return tokens / KV_BLOCK_SIZE;
 }
 
-static KvBlockKey page_name(const Sequence *sequence, int64_t page)
+static KvBlockKey sequence_block_key(const Sequence *sequence, int64_t index)
 {
-    EncoderInputs exhibits = sequence->request->encoder_inputs;
-    KvBlockKey name = {0};
-    memcpy(name.ids, sequence->tokens.ids + page * KV_BLOCK_SIZE, sizeof name.ids);
-    for (int i = 0; i < exhibits.count; i++)
-        if (exhibits.items[i].placeholder_offset / KV_BLOCK_SIZE == page)
-            name.encoder_digest = sequence->encoder_digests[i];
-    return name;
+    EncoderInputs inputs = sequence->request->encoder_inputs;
+    KvBlockKey key = {0};
+    memcpy(key.ids, sequence->tokens.ids + index * KV_BLOCK_SIZE, sizeof key.ids);
+    for (int i = 0; i < inputs.count; i++)
+        if (inputs.items[i].placeholder_offset / KV_BLOCK_SIZE == index)
+            key.encoder_digest = sequence->encoder_digests[i];
+    return key;
 }
 
 int64_t sequence_blocks_to_start(const Sequence *sequence)
 {
-    int64_t tokens = sequence->request->helm ? sequence->max_length - 1 : sequence_num_new_tokens(sequence);
+    bool is_background = sequence_priority(sequence) == PRIORITY_BACKGROUND;
+    int64_t tokens = is_background ? sequence->max_length - 1 : sequence_num_new_tokens(sequence);
     return sequence->cross_attention_blocks + ceil_div(tokens, KV_BLOCK_SIZE);
 }
 
-bool sequence_alloc_blocks(Sequence *sequence, BlockPool *pages, const EncoderConfig *encoder)
+/* Starts the block table with the blocks that the prefix cache has, and returns their count. It retains none. */
+static int64_t sequence_lookup_prefix(Sequence *sequence, const BlockPool *block_pool)
+{
+    int64_t max_hits = sequence_cacheable_blocks(sequence, sequence->next_output_position);
+    sequence->prefix = prefix_id_of_salt(sequence->request->cache_salt);
+    for (int64_t i = 0; i < max_hits; i++) {
+        KvBlockKey key = sequence_block_key(sequence, i);
+        sequence->block_table[i] = block_pool_lookup(block_pool, &sequence->prefix, &key);
+        if (sequence->block_table[i] == NO_KV_BLOCK)
+            return i;
+    }
+    return max_hits;
+}
+
+bool sequence_alloc_blocks(Sequence *sequence, BlockPool *block_pool, const EncoderConfig *encoder)
 {
     if (!sequence->block_table)
-        sequence_allot(sequence, encoder);
+        sequence_alloc_arrays(sequence, encoder);
     int64_t needed = sequence_blocks_to_start(sequence);
-    int64_t found = 0;
-    int64_t taken = needed;
-    sequence->prefix = prefix_id_of_salt(sequence->request->cache_salt);
-    for (; found < sequence_shareable_pages(sequence, sequence->next_output_position); found++) {
-        KvBlockKey name = page_name(sequence, found);
-        sequence->block_table[found] = block_pool_lookup(pages, &sequence->prefix, &name);
-        if (sequence->block_table[found] == NO_KV_BLOCK)
-            break;
-        taken -= block_pool_is_referenced(pages, sequence->block_table[found]);
-    }
-    if (taken > pages->free_count)
+    int64_t hits = sequence_lookup_prefix(sequence, block_pool);
+
+    /* A cached block that nobody references is on the free list too. */
+    int64_t from_free_list = needed;
+    for (int64_t i = 0; i < hits; i++)
+        if (block_pool_is_referenced(block_pool, sequence->block_table[i]))
+            from_free_list--;
+    if (from_free_list > block_pool->free_count)
         return false;
-    for (int64_t i = 0; i < needed; i++) {
-        if (i < found)
-            block_pool_retain(pages, sequence->block_table[i]);
-        else
-            sequence->block_table[i] = block_pool_alloc(pages);
-    }
+
+    for (int64_t i = 0; i < hits; i++)
+        block_pool_retain(block_pool, sequence->block_table[i]);
+    for (int64_t i = hits; i < needed; i++)
+        sequence->block_table[i] = block_pool_alloc(block_pool);
     sequence->num_blocks = needed;
-    sequence->num_computed_tokens = found * KV_BLOCK_SIZE;
+    sequence->num_computed_tokens = hits * KV_BLOCK_SIZE;
     return true;
 }
 
-/* Its last pages go first, so that what stays in the cache is a prefix. */
-void sequence_release_blocks(Sequence *sequence, BlockPool *pages)
+/* The last blocks are released first, and so are evicted first. What stays in the cache is then always a prefix. */
+void sequence_release_blocks(Sequence *sequence, BlockPool *block_pool)
 {
-    while (sequence->num_blocks)
-        block_pool_release(pages, sequence->block_table[--sequence->num_blocks]);
+    for (int64_t i = sequence->num_blocks - 1; i >= 0; i--)
+        block_pool_release(block_pool, sequence->block_table[i]);
+    sequence->num_blocks = 0;
     sequence->num_computed_tokens = 0;
 }
 
-/* Orders run in turn on every stage, and a pass stores all its keys before it reads any, so a page can be shared as
- * soon as it is in an order. */
-bool sequence_schedule_chunk(Sequence *sequence, BlockPool *pages, ScheduledBatch *order, Range *judged)
+/* Returns the longest chunk that the batch has room for, in tokens, in outputs and in encoder rows. */
+static SequenceChunk sequence_next_chunk(const Sequence *sequence, const ScheduledBatch *batch)
 {
     const EngineRequest *request = sequence->request;
-    const BatchCounts *counts = order->counts;
-    int64_t spare_results = order->limits.max_logits - (request->helm ? counts->hidden_states : counts->logits);
-    int64_t end = sequence->num_computed_tokens +
-                  min_i64(sequence_num_new_tokens(sequence), order->limits.max_tokens - counts->tokens);
-    end = min_i64(end, sequence->next_output_position + spare_results);
-    SequenceChunk stretch = {
-        .tokens = {sequence->tokens.ids + sequence->num_computed_tokens, end - sequence->num_computed_tokens},
-        .position = sequence->num_computed_tokens,
+    const BatchCounts *counts = batch->counts;
+    int64_t free_tokens = batch->limits.max_tokens - counts->tokens;
+    int64_t free_outputs = batch->limits.max_logits - (request->custom_input ? counts->hidden_states : counts->logits);
+    int64_t start = sequence->num_computed_tokens;
+    int64_t end = start + min_i64(sequence_num_new_tokens(sequence), free_tokens);
+    end = min_i64(end, sequence->next_output_position + free_outputs);
+
+    SequenceChunk chunk = {
+        .tokens = {sequence->tokens.ids + start, end - start},
+        .position = start,
         .block_table = sequence->block_table,
         .encoder_inputs = request->encoder_inputs,
-        .helm = request->helm};
-    stretch.tokens.count = scheduled_batch_fit_encoder(order, stretch);
-    if (!stretch.tokens.count)
+        .custom_input = request->custom_input,
+    };
+    chunk.tokens.count = scheduled_batch_fit_encoder(batch, chunk);
+    chunk.num_outputs = max_i64(0, start + chunk.tokens.count - sequence->next_output_position);
+    return chunk;
+}
+
+bool sequence_schedule_chunk(Sequence *sequence, BlockPool *block_pool, ScheduledBatch *batch, Range *outputs)
+{
+    SequenceChunk chunk = sequence_next_chunk(sequence, batch);
+    if (!chunk.tokens.count)
         return false;
-    end = sequence->num_computed_tokens + stretch.tokens.count;
-    *judged = (Range){sequence->next_output_position, max_i64(0, end - sequence->next_output_position)};
-    stretch.num_outputs = judged->count;
-    scheduled_batch_add(order, stretch);
-    for (int64_t page = sequence->num_computed_tokens / KV_BLOCK_SIZE; page < sequence_shareable_pages(sequence, end);
-         page++) {
-        KvBlockKey name = page_name(sequence, page);
-        block_pool_cache(pages, sequence->block_table[page], &sequence->prefix, &name);
+    scheduled_batch_add(batch, chunk);
+
+    /* Every pipeline stage runs the batches in order, and a layer stores all of a batch's keys before it reads any. So
+     * a block can be shared as soon as it is scheduled. */
+    int64_t end = chunk.position + chunk.tokens.count;
+    for (int64_t i = chunk.position / KV_BLOCK_SIZE; i < sequence_cacheable_blocks(sequence, end); i++) {
+        KvBlockKey key = sequence_block_key(sequence, i);
+        block_pool_cache(block_pool, sequence->block_table[i], &sequence->prefix, &key);
     }
+    *outputs = (Range){sequence->next_output_position, chunk.num_outputs};
     sequence->num_computed_tokens = end;
-    sequence->next_output_position = range_end(*judged);
+    sequence->next_output_position += chunk.num_outputs;
     return true;
 }
 
-bool sequence_emit(Sequence *sequence, int64_t position, const SamplerOutput *sample)
+bool sequence_emit(Sequence *sequence, int64_t position, const SamplerOutput *output)
 {
     EngineRequest *request = sequence->request;
-    bool drawn = sequence_samples_at(sequence, position);
-    if (sample->token.id < 0 || (request->logprobs && isnan(sample->token.logprob)))
+    bool is_sampled = sequence_samples_at(sequence, position);
+    bool has_tokens = !request->custom_input;
+    if (output->token.id < 0 || (request->logprobs && isnan(output->token.logprob)))
         sequence_finish(sequence, FINISH_ERROR);
     if (sequence->finished)
         return false;
-    if (drawn)
-        sequence->tokens.ids[sequence->tokens.count++] = sample->token.id;
-    if (!request->helm && !request->on_token(request, sample, !drawn))
+
+    if (is_sampled)
+        sequence->tokens.ids[sequence->tokens.count++] = output->token.id;
+    if (has_tokens && !request->on_token(request, output, !is_sampled))
         sequence_finish(sequence, FINISH_STOP);
-    if (position + 2 == sequence->max_length)
+    if (sequence_ends_after(sequence, position))
         sequence_finish(sequence, FINISH_LENGTH);
-    return drawn && !request->helm;
+    return is_sampled && has_tokens;
 }

@@ -1,70 +1,83 @@
-/* A request while the scheduler has it: its tokens, its pages, and how far it has got. */
+/* A sequence is the scheduler's state for one request: its tokens, its block table, and how far it has been computed.
+ * As in vLLM's V1 scheduler, there is no prefill phase and decode phase: `num_computed_tokens` just catches up with the
+ * tokens. */
 #pragma once
 
 #include "models/inference/engine/block_pool.h"
 #include "models/inference/engine/request.h"
+#include "models/inference/engine/scheduled_batch.h"
 
 typedef struct Sequence {
     EngineRequest *request;
-    Tokens tokens;                /* the prompt and the reply so far */
-    int64_t max_length;           /* tokens that it may come to */
-    int64_t num_computed_tokens;  /* tokens whose keys and values are in the cache, or on their way there */
-    int64_t next_output_position; /* tokens whose logits have been asked for, or are not wanted */
+    Tokens tokens;                /* the prompt, and the tokens generated so far */
+    int64_t max_length;           /* it finishes when it has this many tokens */
+    int64_t num_computed_tokens;  /* their keys and values are in the KV cache, or in a batch in flight */
+    int64_t next_output_position; /* the first position whose logits are wanted and not yet scheduled */
+
     int32_t *block_table;
-    int64_t cross_attention_blocks; /* the first so many hold the keys and values of the exhibit that it attends to */
+    int64_t cross_attention_blocks; /* this many of the first blocks hold the encoder input's keys and values */
     int64_t num_blocks;             /* 0 while it waits */
-    PrefixId prefix;                /* up to its last full page */
-    Digest *encoder_digests;        /* of each exhibit, with those before it */
-    int chunks_in_flight;           /* orders under way that it has a part in */
+    PrefixId prefix;                /* up to its last full block */
+    Digest *encoder_digests;        /* for each encoder input, of that one and all before it */
+
+    int chunks_in_flight; /* scheduled, but without their outputs yet */
     bool started, finished;
     FinishReason finish_reason;
     struct Sequence *older, *younger;
-    Pool pool;
+    Pool pool; /* holds the sequence itself too */
 } Sequence;
-
-typedef enum {
-    PRIORITY_INTERACTIVE,
-    PRIORITY_BACKGROUND, /* by a helm */
-    PRIORITY_CLASS_COUNT,
-} PriorityClass;
 
 static inline PriorityClass sequence_priority(const Sequence *sequence)
 {
-    return sequence->request->helm ? PRIORITY_BACKGROUND : PRIORITY_INTERACTIVE;
+    return sequence->request->priority;
 }
 
-/* Whether the logits at a position choose a token, or else score the prompt's. */
+/* A sequence runs while it holds KV blocks. Otherwise it waits, to be admitted or after a preemption. */
+static inline bool sequence_is_running(const Sequence *sequence)
+{
+    return sequence->num_blocks > 0;
+}
+
+/* Whether a token is sampled from the logits at `position`. If not, they give the next prompt token's logprob. */
 static inline bool sequence_samples_at(const Sequence *sequence, int64_t position)
 {
     return position + 1 >= sequence->request->prompt.count;
 }
 
-/* The last token that a sequence may have is never fed, since nothing follows it. */
-static inline int64_t sequence_num_new_tokens(const Sequence *sequence)
+/* Whether the token that follows `position` is the last that the sequence may have. */
+static inline bool sequence_ends_after(const Sequence *sequence, int64_t position)
 {
-    return sequence->finished
-               ? 0
-               : min_i64(sequence->tokens.count, sequence->max_length - 1) - sequence->num_computed_tokens;
+    return position + 2 == sequence->max_length;
 }
 
-/* Its own pool holds it. */
-Sequence *sequence_create(EngineRequest *request, BatchLimits room);
+/* Returns how many tokens are ready to be computed. The very last token never is, since nothing follows it. */
+static inline int64_t sequence_num_new_tokens(const Sequence *sequence)
+{
+    if (sequence->finished)
+        return 0;
+    return min_i64(sequence->tokens.count, sequence->max_length - 1) - sequence->num_computed_tokens;
+}
 
-/* What it takes of the host's memory, beyond what the plan has for each sequence that runs. */
+Sequence *sequence_create(EngineRequest *request, BatchLimits limits);
+void sequence_free(Sequence *sequence);
+
+/* Returns the host memory that a waiting request takes. The plan covers what running ones take besides. */
 int64_t sequence_waiting_bytes(const EngineRequest *request);
 
-/* Only the first ending counts. */
-void sequence_finish(Sequence *sequence, FinishReason ending);
+/* Only the first reason counts. */
+void sequence_finish(Sequence *sequence, FinishReason reason);
 
-/* Those that it needs to start: a steered one takes all that it will ever need. */
+/* Returns the KV blocks that a waiting sequence needs to start. A background one takes all that it will ever need. */
 int64_t sequence_blocks_to_start(const Sequence *sequence);
 
-/* Gives it those pages or none, reusing those of its longest prefix that needs no logits. */
-bool sequence_alloc_blocks(Sequence *sequence, BlockPool *pages, const EncoderConfig *encoder);
-void sequence_release_blocks(Sequence *sequence, BlockPool *pages);
+/* Allocates all of those blocks, or returns false. It reuses the longest cached prefix whose logits are not wanted. */
+bool sequence_alloc_blocks(Sequence *sequence, BlockPool *block_pool, const EncoderConfig *encoder);
+void sequence_release_blocks(Sequence *sequence, BlockPool *block_pool);
 
-/* Adds as many of its tokens as the order has room for, if any, and says which positions the order will judge. */
-bool sequence_schedule_chunk(Sequence *sequence, BlockPool *pages, ScheduledBatch *order, Range *judged);
+/* Adds as many new tokens as fit into the batch (chunked prefill), or returns false if none does. `*outputs` becomes
+ * the positions whose logits or hidden states the batch will give. */
+bool sequence_schedule_chunk(Sequence *sequence, BlockPool *block_pool, ScheduledBatch *batch, Range *outputs);
 
-/* Takes the sample of a judged position, and tells the request. Gives whether the reply has grown by a token. */
-bool sequence_emit(Sequence *sequence, int64_t position, const SamplerOutput *sample);
+/* Appends the token that was sampled at `position`, calls `on_token`, and checks whether the sequence has finished.
+ * Returns whether that was a generated token. */
+bool sequence_emit(Sequence *sequence, int64_t position, const SamplerOutput *output);

@@ -1,3 +1,4 @@
+/* Builds the codebook, by spreading points over the sphere with Adam, or reads it from a file. */
 #include "models/inference/proofs/codebook.h"
 
 #include "core/io/file.h"
@@ -5,19 +6,21 @@
 #include "models/inference/proofs/primitives.h"
 #include "models/weights/formats/tensor_file.h"
 
-/* The recipe starts every row with one period repeated, and treats its repeats alike, so one period is all there is. */
+/* The method starts each point as one period of values repeated, and treats the repeats alike. So it is enough to
+ * optimise one period. */
 enum { PERIOD = 16, REPEATS = CODEBOOK_WIDTH / PERIOD, ADAM_STEPS = 500 };
 
 #define EPSILON 1e-8
-#define ADAM_RATE 0.05
-#define FIRST_DECAY 0.9
-#define SECOND_DECAY 0.999
+#define ADAM_LR 0.05
+#define ADAM_BETA1 0.9
+#define ADAM_BETA2 0.999
 
 typedef struct {
     double at[CODEBOOK_POINTS][PERIOD];
-} Table;
+} PointPeriods;
 
-static double whole_dot(const double *a, const double *b)
+/* Returns the dot product of two whole points, from a period of each. */
+static double periods_dot(const double *a, const double *b)
 {
     double sum = 0.0;
     for (int d = 0; d < PERIOD; d++)
@@ -25,78 +28,88 @@ static double whole_dot(const double *a, const double *b)
     return REPEATS * sum;
 }
 
-static Table table_normalised(Table table)
+static PointPeriods periods_normalized(PointPeriods periods)
 {
     for (int j = 0; j < CODEBOOK_POINTS; j++) {
-        double divisor = sqrt(whole_dot(table.at[j], table.at[j])) + EPSILON;
+        double divisor = sqrt(periods_dot(periods.at[j], periods.at[j])) + EPSILON;
         for (int d = 0; d < PERIOD; d++)
-            table.at[j][d] /= divisor;
+            periods.at[j][d] /= divisor;
     }
-    return table;
+    return periods;
 }
 
-/* Halton's sequence, through the logit. */
-static Table table_start(void)
+/* Mirrors the digits of `index` in `base` around the radix point. */
+static double radical_inverse(int index, int base)
+{
+    double inverse = 0.0;
+    int scale = base;
+    for (int rest = index; rest > 0; rest /= base) {
+        inverse += (double)(rest % base) / scale;
+        scale *= base;
+    }
+    return inverse;
+}
+
+/* The points start as Halton's sequence, mapped through the logit function. */
+static PointPeriods periods_initial(void)
 {
     static const int primes[PERIOD] = {2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53};
-    Table table;
+    PointPeriods periods;
     for (int j = 0; j < CODEBOOK_POINTS; j++) {
         for (int d = 0; d < PERIOD; d++) {
-            double inverse = 0.0;
-            for (int rest = j + 1, place = primes[d]; rest; rest /= primes[d], place *= primes[d])
-                inverse += (double)(rest % primes[d]) / place;
-            inverse = fmin(0.99, fmax(0.01, inverse));
-            table.at[j][d] = portable_log(inverse / (1.0 - inverse));
+            double inverse = fmin(0.99, fmax(0.01, radical_inverse(j + 1, primes[d])));
+            periods.at[j][d] = portable_log(inverse / (1.0 - inverse));
         }
     }
-    return table_normalised(table);
+    return periods_normalized(periods);
 }
 
-/* Of the sum of 1 / squared distance over ordered pairs of the normalised rows. */
-static Table energy_gradient(const Table *table)
+/* The energy is the sum of 1 / squared distance over all ordered pairs of the normalised points. */
+static PointPeriods energy_gradient(const PointPeriods *periods)
 {
-    Table unit = table_normalised(*table);
-    Table gradient = {0};
+    PointPeriods unit = periods_normalized(*periods);
+    PointPeriods gradient = {0};
     for (int a = 0; a < CODEBOOK_POINTS; a++) {
-        double *slope = gradient.at[a];
+        double *grad = gradient.at[a];
         for (int b = 0; b < CODEBOOK_POINTS; b++) {
-            double gap[PERIOD];
+            double difference[PERIOD];
             for (int d = 0; d < PERIOD; d++)
-                gap[d] = unit.at[a][d] - unit.at[b][d];
-            double squared = whole_dot(gap, gap) + EPSILON;
+                difference[d] = unit.at[a][d] - unit.at[b][d];
+            double squared = periods_dot(difference, difference) + EPSILON;
             for (int d = 0; d < PERIOD; d++)
-                slope[d] -= 4.0 * gap[d] / (squared * squared);
+                grad[d] -= 4.0 * difference[d] / (squared * squared);
         }
-        double length = sqrt(whole_dot(table->at[a], table->at[a]));
-        double outward = whole_dot(slope, unit.at[a]);
+        double length = sqrt(periods_dot(periods->at[a], periods->at[a]));
+        double radial = periods_dot(grad, unit.at[a]);
         for (int d = 0; d < PERIOD; d++)
-            slope[d] = (slope[d] - outward * table->at[a][d] / length) / (length + EPSILON);
+            grad[d] = (grad[d] - radial * periods->at[a][d] / length) / (length + EPSILON);
     }
     return gradient;
 }
 
 void codebook_build(Codebook *codebook)
 {
-    Table table = table_start();
-    Table first = {0};
-    Table second = {0};
+    PointPeriods periods = periods_initial();
+    PointPeriods exp_avg = {0};
+    PointPeriods exp_avg_sq = {0};
     for (int step = 1; step <= ADAM_STEPS; step++) {
-        Table gradient = energy_gradient(&table);
-        double rate = ADAM_RATE / (1.0 - portable_pow(FIRST_DECAY, step));
-        double correction = 1.0 - portable_pow(SECOND_DECAY, step);
+        PointPeriods gradient = energy_gradient(&periods);
+        double step_size = ADAM_LR / (1.0 - portable_pow(ADAM_BETA1, step));
+        double bias_correction2 = 1.0 - portable_pow(ADAM_BETA2, step);
         for (int j = 0; j < CODEBOOK_POINTS; j++) {
             for (int d = 0; d < PERIOD; d++) {
-                double slope = gradient.at[j][d];
-                first.at[j][d] = FIRST_DECAY * first.at[j][d] + (1.0 - FIRST_DECAY) * slope;
-                second.at[j][d] = SECOND_DECAY * second.at[j][d] + (1.0 - SECOND_DECAY) * slope * slope;
-                table.at[j][d] -= rate * first.at[j][d] / (sqrt(second.at[j][d] / correction) + EPSILON);
+                double grad = gradient.at[j][d];
+                exp_avg.at[j][d] = ADAM_BETA1 * exp_avg.at[j][d] + (1.0 - ADAM_BETA1) * grad;
+                exp_avg_sq.at[j][d] = ADAM_BETA2 * exp_avg_sq.at[j][d] + (1.0 - ADAM_BETA2) * grad * grad;
+                periods.at[j][d] -=
+                    step_size * exp_avg.at[j][d] / (sqrt(exp_avg_sq.at[j][d] / bias_correction2) + EPSILON);
             }
         }
     }
-    table = table_normalised(table);
+    periods = periods_normalized(periods);
     for (int j = 0; j < CODEBOOK_POINTS; j++)
         for (int d = 0; d < CODEBOOK_WIDTH; d++)
-            codebook->points[j][d] = (float)table.at[j][d % PERIOD];
+            codebook->points[j][d] = (float)periods.at[j][d % PERIOD];
 }
 
 static bool points_read(Pool *pool, const char *path, Codebook *codebook, Error *error)
@@ -124,10 +137,15 @@ bool codebook_read(const char *path, Codebook *codebook, Error *error)
     *codebook = (Codebook){0};
     bool ok = points_read(&pool, path, codebook, error);
     pool_free(&pool);
-    for (int j = 0; ok && j < CODEBOOK_POINTS; j++)
-        ok = fabs(vector_dot(codebook->points[j], codebook->points[j], CODEBOOK_WIDTH) - 1.0) < 1e-3 ||
-             FAIL_INPUT(error, "%s is no codebook, since its row %d is not of length 1", path, j);
-    return ok;
+    if (!ok)
+        return false;
+    for (int j = 0; j < CODEBOOK_POINTS; j++) {
+        double squared_length = vector_dot(codebook->points[j], codebook->points[j], CODEBOOK_WIDTH);
+        bool is_unit = fabs(squared_length - 1.0) < 1e-3; /* false for NaN too */
+        if (!is_unit)
+            return FAIL_INPUT(error, "%s is no codebook, since its row %d is not of length 1", path, j);
+    }
+    return true;
 }
 
 Digest codebook_digest(const Codebook *codebook)
@@ -140,7 +158,8 @@ int codebook_nearest(const Codebook *codebook, const float *vector, float scores
     int best = 0;
     for (int j = 0; j < CODEBOOK_POINTS; j++) {
         scores[j] = (float)vector_dot(vector, codebook->points[j], CODEBOOK_WIDTH);
-        best = scores[j] > scores[best] ? j : best;
+        if (scores[j] > scores[best])
+            best = j;
     }
     return best;
 }

@@ -1,39 +1,28 @@
-/* A helm steers one sequence (models/nn/steering.h). The sequence has positions but no tokens: the helm says what goes
- * in at each, and reads the state that comes out of the final norm. The output head is not run for it. */
+/* The engine extension for proofs of compute (engine/extension.h). For a proof's rows, seeded noise replaces the
+ * embeddings, a Householder reflection follows each layer, and seeds may force the routing of MoE layers. All other
+ * rows keep their bits. Only seeds are sent to the ranks, and each device generates the noise itself. */
 #pragma once
 
-#include "core/memory/pool.h"
 #include "kernels/ops.h"
+#include "models/inference/engine/extension.h"
 
-typedef struct Helm Helm;
+/* The custom input of one request. */
+typedef struct SeededInput SeededInput;
 
-struct Helm {
-    const uint32_t *mirror_seeds; /* for each block */
-    const uint32_t *route_seeds;  /* likewise; or NULL, for the model's own routing */
-    int64_t first_read;           /* a position within the prompt */
+struct SeededInput {
+    CustomInput base;
+    const uint32_t *reflector_seeds; /* [layers] */
+    const uint32_t *route_seeds;     /* [layers], or NULL for the model's own routing */
 
-    /* Sets the input, but for its place, and the step. A position after the prompt is asked for only once the one
-     * before has been read, and any may be asked for again. */
-    void (*cue)(const Helm *helm, int64_t position, SeededRow *steer);
-    /* Once for each position from `first_read`; for those of the prompt, on several threads at once. Giving false fails
-     * the request. */
-    bool (*read)(Helm *helm, int64_t position, const float *state);
+    /* Sets the `step` of a position's row, and its `input` except for `out_row`. */
+    void (*seed_row)(const SeededInput *input, int64_t position, SeededRow *row);
 };
 
-typedef struct {
-    int32_t steers, mirrors, routes;
-} HelmCounts;
+typedef enum {
+    PROOF_TABLE_ROWS,       /* [tokens of proofs], a SeededRow each */
+    PROOF_TABLE_REFLECTORS, /* [sets, layers] of NoiseRow; requests with the same seeds share a set */
+    PROOF_TABLE_ROUTES,     /* [chunks with forced routing, layers] of seeds */
+} ProofTable;
 
-/* The steering of one order. Helms with the same mirrors share a set. */
-typedef struct {
-    int64_t blocks;
-    SeededRow *steers;
-    NoiseRow *mirrors; /* [set][block] */
-    uint32_t *routes;
-} HelmTables;
-
-HelmTables helm_tables_create(Pool *pool, int64_t blocks, HelmCounts most);
-
-/* Steers some positions, which take the order's rows from `first_row` on. */
-void helm_tables_add(const HelmTables *tables, HelmCounts *counts, const Helm *helm, Range positions,
-                     int32_t first_row);
+/* Returns the extension for a decoder of so many layers. Every custom input that it meets must be a SeededInput. */
+EngineExtension proof_extension_create(int64_t layers);

@@ -1,3 +1,4 @@
+/* Seeds, picks and vector arithmetic for proofs of compute. Their bits are fixed by Gonka's protocol. */
 #include "models/inference/proofs/primitives.h"
 
 #include <openssl/evp.h>
@@ -19,6 +20,7 @@ Seeds seeds_of(const char *format, ...)
     Digest digest = sha256_of(text, size);
     free(text);
     Seeds seeds;
+    /* Each word is 8 hex digits. Going backwards lets each be terminated in place. */
     for (int64_t i = NOISE_PARTS - 1; i >= 0; i--) {
         digest.hex[8 * (i + 1)] = '\0';
         seeds.words[i] = (uint32_t)strtoul(digest.hex + 8 * i, NULL, 16);
@@ -31,24 +33,29 @@ uint32_t step_seed(uint32_t base, int64_t step, int previous_point, StepSalt sal
     return noise_mix((uint32_t)previous_point * 0x9e3779b1u + (uint32_t)step * 0x85ebca77u + salt, base);
 }
 
-/* The score that has `rank` below it, by Hoare's selection. Scores are distinct and as good as random, so any will do
- * as the pivot. */
+/* Returns the score that has `rank` others below it, by quickselect. Scores are distinct and as good as random, so any
+ * will do as the pivot. */
 static uint32_t score_select(uint32_t *scores, int64_t count, int64_t rank)
 {
     for (;;) {
-        uint32_t pivot = scores[--count];
+        count--;
+        uint32_t pivot = scores[count];
         int64_t below = 0;
         for (int64_t i = 0; i < count; i++) {
             uint32_t score = scores[i];
             scores[i] = scores[below];
             scores[below] = score;
-            below += score < pivot;
+            below += score < pivot; /* without a branch, which would be mispredicted half the time */
         }
         if (below == rank)
             return pivot;
-        scores += rank < below ? 0 : below;
-        count = rank < below ? below : count - below;
-        rank -= rank < below ? 0 : below + 1;
+        if (rank < below) {
+            count = below;
+        } else {
+            scores += below;
+            count -= below;
+            rank -= below + 1;
+        }
     }
 }
 
@@ -59,11 +66,14 @@ int32_t *indices_pick(Pool *pool, uint32_t seed, int64_t width, int64_t count)
     uint32_t *scores = POOL_NEW(pool, uint32_t, width);
     for (int32_t i = 0; i < width; i++)
         scores[i] = noise_mix((uint32_t)i, seed);
-    uint32_t last = score_select(scores, width, count - 1);
-    for (int32_t i = 0, found = 0; i < width; i++) {
+    uint32_t threshold = score_select(scores, width, count - 1);
+    int64_t found = 0;
+    for (int32_t i = 0; i < width; i++) {
         uint32_t score = noise_mix((uint32_t)i, seed);
-        if (score <= last)
-            picked[score == last ? count - 1 : found++] = i;
+        if (score < threshold)
+            picked[found++] = i;
+        else if (score == threshold)
+            picked[count - 1] = i;
     }
     return picked;
 }
@@ -76,14 +86,14 @@ double vector_dot(const float *a, const float *b, int64_t count)
     return sum;
 }
 
-static double divisor_of(const float *x, int64_t count)
+static double norm_plus_epsilon(const float *x, int64_t count)
 {
     return sqrt(vector_dot(x, x, count)) + 1e-8;
 }
 
 bool vector_normalize(float *x, int64_t count)
 {
-    double divisor = divisor_of(x, count);
+    double divisor = norm_plus_epsilon(x, count);
     for (int64_t i = 0; i < count; i++)
         x[i] = (float)(x[i] / divisor);
     return isfinite(divisor);
@@ -91,7 +101,7 @@ bool vector_normalize(float *x, int64_t count)
 
 float *hidden_state_sample(Pool *pool, const float *state, int64_t width, uint32_t seed, int64_t count)
 {
-    double divisor = divisor_of(state, width);
+    double divisor = norm_plus_epsilon(state, width);
     const int32_t *picked = indices_pick(pool, seed, width, count);
     float *sample = POOL_NEW(pool, float, count);
     for (int64_t i = 0; i < count; i++)
@@ -102,12 +112,12 @@ float *hidden_state_sample(Pool *pool, const float *state, int64_t width, uint32
 void vector_reflect(float *x, int64_t count, uint32_t seed)
 {
     Pool pool = {0};
-    float *mirror = POOL_NEW(&pool, float, count);
+    float *reflector = POOL_NEW(&pool, float, count);
     for (int64_t i = 0; i < count; i++)
-        mirror[i] = noise_normal(seed, count, i);
-    double factor = 2.0 * vector_dot(x, mirror, count) / vector_dot(mirror, mirror, count);
+        reflector[i] = noise_normal(seed, count, i);
+    double factor = 2.0 * vector_dot(x, reflector, count) / vector_dot(reflector, reflector, count);
     for (int64_t i = 0; i < count; i++)
-        x[i] = (float)(x[i] - factor * mirror[i]);
+        x[i] = (float)(x[i] - factor * reflector[i]);
     pool_free(&pool);
 }
 

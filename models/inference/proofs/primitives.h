@@ -1,5 +1,5 @@
-/* What both schemes of Gonka's proof of compute are made of (docs/proofs.md). Sums are in doubles and in ascending
- * order, so every machine gives the same bits. */
+/* The building blocks of both schemes of Gonka's proof of compute: seeds, seeded picks, reflections and the encoding of
+ * vectors. Sums are in doubles and in ascending order, so every machine gives the same bits. */
 #pragma once
 
 #include "core/memory/pool.h"
@@ -19,23 +19,26 @@ typedef enum {
     SALT_PICK = 0x91,
 } StepSalt;
 
+/* Returns the seed of a decode step, for its input noise or for its pick. */
 uint32_t step_seed(uint32_t base, int64_t step, int previous_point, StepSalt salt);
 
-/* The `count` indices below `width` that score lowest: all but the last of them ascending, and then that one. This is
- * the order in which PyTorch's unsorted top-k gives them on CUDA, which the network has come to depend on. */
+/* Returns the `count` indices below `width` with the lowest seeded scores. They ascend, except that the one with the
+ * highest of those scores comes last. This is the order in which PyTorch's unsorted top-k gives them on CUDA, which the
+ * network has come to depend on. */
 int32_t *indices_pick(Pool *pool, uint32_t seed, int64_t width, int64_t count);
 
 double vector_dot(const float *a, const float *b, int64_t count);
 
-/* Divides by the length plus 1e-8. Gives whether all was finite. */
+/* Divides by the length plus 1e-8. Returns whether all values were finite. */
 bool vector_normalize(float *x, int64_t count);
 
-/* The normalised state's picked entries. NULL if the state is not finite. */
+/* Returns `count` entries of the normalised hidden state, by indices_pick; or NULL if the state is not finite. */
 float *hidden_state_sample(Pool *pool, const float *state, int64_t width, uint32_t seed, int64_t count);
 
-/* In a mirror of seeded normal values. */
+/* Applies a Householder reflection, whose vector has seeded normal values. */
 void vector_reflect(float *x, int64_t count, uint32_t seed);
 
-/* As little-endian binary16 in padded base64. Decoding fails unless the text is just so many finite values. */
+/* The encoding is little-endian fp16 in padded base64. Decoding fails unless the text is exactly `count` finite values.
+ */
 char *vector_encode(Pool *pool, const float *x, int64_t count);
 bool vector_decode(const char *text, float *x, int64_t count);

@@ -1,3 +1,4 @@
+/* Distances between proofs, and the binomial test for fraud. */
 #include "models/inference/proofs/validation.h"
 
 #include "core/math/portable_math.h"
@@ -7,54 +8,57 @@ ProofDistance proof_distance_to_vector(const Proof *proof, const char *received)
 {
     Pool pool = {0};
     int64_t count = proof->challenge->k_dim;
-    float *gap = POOL_NEW(&pool, float, count);
-    ProofDistance deviation = {INFINITY, count};
-    if (vector_decode(received, gap, count)) {
+    float *difference = POOL_NEW(&pool, float, count);
+    ProofDistance result = {INFINITY, count};
+    if (vector_decode(received, difference, count)) {
         for (int64_t i = 0; i < count; i++) {
-            gap[i] -= f16_to_float(f16_from_float(proof->vectors[i]));
-            deviation.differences -= gap[i] == 0.0f;
+            difference[i] -= f16_to_float(f16_from_float(proof->vectors[i]));
+            if (difference[i] == 0.0f)
+                result.differences--;
         }
-        deviation.distance = sqrt(vector_dot(gap, gap, count));
+        result.distance = sqrt(vector_dot(difference, difference, count));
     }
     pool_free(&pool);
-    return deviation;
+    return result;
 }
 
 ProofDistance proof_distance_to_points(const Proof *proof)
 {
     int64_t steps = proof->challenge->max_tokens + 1;
-    ProofDistance deviation = {0};
+    ProofDistance result = {0};
     if (!proof->claimed_points)
         return (ProofDistance){INFINITY, steps};
     for (int64_t step = 0; step < steps; step++) {
-        deviation.differences += proof->matches[step].point != proof->claimed_points[step];
-        deviation.distance = fmax(deviation.distance, proof->matches[step].margin);
+        if (proof->matches[step].point != proof->claimed_points[step])
+            result.differences++;
+        result.distance = fmax(result.distance, proof->matches[step].margin);
     }
-    return deviation;
+    return result;
 }
 
-bool proof_distance_is_mismatch(ProofDistance deviation, const StatTest *test)
+bool proof_distance_is_mismatch(ProofDistance result, const StatTest *test)
 {
-    return test->exact ? deviation.differences > 0 : deviation.distance > test->dist_threshold;
+    return test->exact ? result.differences > 0 : result.distance > test->dist_threshold;
 }
 
 /* Each term follows from the one before, as a logarithm, so that none underflows on the way. */
-double binomial_tail(int64_t least, int64_t trials, double chance)
+double binomial_tail(int64_t min_successes, int64_t trials, double chance)
 {
-    if (least == 0 || chance == 1.0)
+    if (min_successes == 0 || chance == 1.0)
         return 1.0;
     double odds = chance / (1.0 - chance);
-    double term = (double)trials * portable_log(1.0 - chance);
+    double log_term = (double)trials * portable_log(1.0 - chance);
     double sum = 0.0;
     for (int64_t successes = 1; successes <= trials; successes++) {
-        term += portable_log(odds * (double)(trials - successes + 1) / (double)successes);
-        sum += successes >= least ? portable_exp(term) : 0.0;
+        log_term += portable_log(odds * (double)(trials - successes + 1) / (double)successes);
+        if (successes >= min_successes)
+            sum += portable_exp(log_term);
     }
     return fmin(1.0, sum);
 }
 
-FraudTestResult fraud_test(const StatTest *test, int64_t mismatches, int64_t scored)
+FraudTestResult fraud_test(const StatTest *test, int64_t mismatches, int64_t compared)
 {
-    double p_value = binomial_tail(mismatches, scored, test->exact ? 0.0 : test->p_mismatch);
+    double p_value = binomial_tail(mismatches, compared, test->exact ? 0.0 : test->p_mismatch);
     return (FraudTestResult){p_value, test->exact ? mismatches > 0 : p_value < test->fraud_threshold};
 }

@@ -1,10 +1,11 @@
-/* What transformers' logits processors do to a draw, as a mask and biases for the sampling kernel. Each is a function
- * of the sequence so far, and so of neither the layout nor the load. */
+/* The logits processors of transformers, under their names in generation_config.json. They become a token bitmask and
+ * biases for the sampling kernel. Each is a function of the sequence so far, and so of neither the layout nor the load.
+ */
 #pragma once
 
 #include "data/tokenizers/tokenizer.h"
 
-/* The last token's logit gains the bias wherever the others have just come. */
+/* The bias is added to the last token's logit whenever the sequence ends with all the others. */
 typedef struct {
     Tokens tokens;
     float bias;
@@ -17,26 +18,26 @@ typedef struct {
     Tokens *bad_words; /* none of them may be completed */
     int64_t bad_word_count;
     int64_t no_repeat_ngram_size;
-    Tokens eos_tokens; /* banned until both of the next two are reached */
+    Tokens eos_tokens; /* banned until both minimum lengths are reached */
     int64_t min_length, min_new_tokens;
-    Tokens forced_bos; /* one of them follows a sequence's first token, whatever the members above say */
-    Tokens forced_eos; /* and one of these takes its last place */
-    Tokens suppress_tokens;
-    Tokens begin_suppress_tokens;
+    Tokens forced_bos;            /* one of these follows a sequence's first token, whatever the members above say */
+    Tokens forced_eos;            /* and one of these is the last token of a sequence that reaches its maximum length */
+    Tokens suppress_tokens;       /* are always banned */
+    Tokens begin_suppress_tokens; /* are banned as the output's first token */
 } LogitsProcessors;
 
-/* Where a draw stands. */
+/* The sequence whose next token is about to be sampled. */
 typedef struct {
-    Tokens history; /* all that it follows */
+    Tokens history; /* the prompt and the output so far */
     int64_t prompt_length;
-    bool is_last_token; /* that the sequence has room for */
+    bool is_last_token; /* the sequence reaches its maximum length with this token */
 } LogitsContext;
 
-/* Whether they ever forbid a token. */
+/* Whether they can ever ban a token. */
 bool logits_processors_can_ban(const LogitsProcessors *processors);
 
-/* Clears the bits of the tokens that may not be drawn, in a mask of the kernel's layout. */
-void logits_processors_mask(const LogitsProcessors *processors, LogitsContext draw, uint32_t *mask, int64_t words);
+/* Clears the bits of the banned tokens in a bitmask of `words` 32-bit words. */
+void logits_processors_mask(const LogitsProcessors *processors, LogitsContext context, uint32_t *mask, int64_t words);
 
 /* Whether the history ends with all of `sequence` but its last token. */
 bool history_ends_with_prefix_of(Tokens history, Tokens sequence);

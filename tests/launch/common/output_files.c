@@ -45,7 +45,7 @@ static const char *converted_modes(const char *arguments)
         .out;
 }
 
-Test(outputs, a_conversion_is_no_wider_than_its_model)
+Test(outputs, a_conversion_has_no_wider_permissions_than_its_model)
 {
     shell_ok("mkdir -m 755 m && install -m 644 " MODELS "/llama/config.json " MODELS "/llama/model.safetensors m");
     cr_expect_str_eq(converted_modes("m out --to container"), "d755 f644\n");

@@ -19,7 +19,7 @@ static void expect_plain(const char *output, const char *command)
               "%s printed: %s", command, output);
 }
 
-Test(terminal, no_name_of_a_stage_a_source_or_a_folder_steers_it)
+Test(terminal, no_name_of_a_stage_a_source_or_a_folder_can_send_it_control_codes)
 {
     setenv("NAME", NAME, true);
     text_put("odd.yaml", "output: \"" ESCAPED_NAME "\"\n"
@@ -50,7 +50,7 @@ Test(terminal, no_name_of_a_stage_a_source_or_a_folder_steers_it)
 
 #define ESCAPES "minx-generate \"$FIXTURES/format-1\" --prompt a --max-tokens 3 --logit-bias 27+100"
 
-Test(terminal, a_reply_is_defused_on_a_terminal_and_whole_in_a_file)
+Test(terminal, generated_text_is_sanitized_on_a_terminal_and_whole_in_a_file)
 {
     const char *launchers[] = {"", "mpirun -n 1"};
     int terminal = posix_openpt(O_RDWR | O_NOCTTY);

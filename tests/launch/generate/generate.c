@@ -4,7 +4,7 @@
 
 SHELL_SUITE(generate);
 
-Test(generate, a_model_recites_what_it_has_learned_and_stops_at_the_end)
+Test(generate, a_model_recites_what_it_has_learned_and_stops_at_eos)
 {
     text_put("text.txt", "caf\xc3\xa9 ol\xc3\xa9");
     shell_ok("minx-train recipe.yaml --set model.config.hidden_size=24 --set 'data.sources.text={path: [&t text.txt, "
@@ -12,9 +12,9 @@ Test(generate, a_model_recites_what_it_has_learned_and_stops_at_the_end)
              "--set 'curriculum=[{steps: 150, sequence_length: 16, batch_size: 4, learning_rate: {peak: 2e-2}}]'");
     cr_expect_str_eq(shell_ok("minx-generate run --prompt ca").out, "f\xc3\xa9 ol\xc3\xa9\n");
     cr_expect_str_eq(shell_ok("minx-generate run --ids 99,97 --max-tokens 2").out, "f\xef\xbf\xbd\n");
-    json_t *reply = json_parse_or_fail(shell_ok("minx-generate run/checkpoints/step-00000150 --prompt '' --json").out);
-    cr_expect_str_eq(TEXT_AT(reply, "text"), text_get("text.txt").bytes);
-    cr_expect(INTEGER_AT(reply, "ids.10") == 256 && NUMBER_AT(reply, "logprobs.10") > -0.5);
+    json_t *result = json_parse_or_fail(shell_ok("minx-generate run/checkpoints/step-00000150 --prompt '' --json").out);
+    cr_expect_str_eq(TEXT_AT(result, "text"), text_get("text.txt").bytes);
+    cr_expect(INTEGER_AT(result, "ids.10") == 256 && NUMBER_AT(result, "logprobs.10") > -0.5);
 }
 
 #define SAMPLE "minx-generate \"$FIXTURES/format-1\" --prompt 'A sum' --temperature 0.9 --max-tokens 20 --json "
@@ -28,26 +28,26 @@ Test(generate, a_seed_gives_the_same_sample_in_every_layout)
     cr_expect_str_neq(shell_ok(SAMPLE "--seed 5").out, alone);
 }
 
-static json_t *ids_of(const char *options)
+static json_t *sampled_ids(const char *options)
 {
     return json_at(json_parse_or_fail(shell_ok(SAMPLE "--ignore-eos %s", options).out), "ids");
 }
 
 Test(generate, the_narrowest_filters_leave_the_likeliest_token)
 {
-    json_t *greedy = ids_of("--temp 0");
-    cr_expect(!json_equal(ids_of("--top-k -1"), greedy));
+    json_t *greedy = sampled_ids("--temp 0");
+    cr_expect(!json_equal(sampled_ids("--top-k -1"), greedy));
     const char *filters[] = {"--top-k 1", "--top-p 0", "--min-p 1"};
     for (int i = 0; i < COUNT_OF(filters); i++) {
-        expect_json_equal(ids_of(filters[i]), greedy);
+        expect_json_equal(sampled_ids(filters[i]), greedy);
         expect_exit(shell_run(SAMPLE "--temp 0 %s", filters[i]), 0, "do nothing at temperature 0");
     }
 }
 
 Test(generate, biases_force_and_ban_tokens)
 {
-    EXPECT_JSON(ids_of("--max-tokens 3 --logit-bias 7+100"), "[7, 7, 7]");
-    EXPECT_JSON(ids_of("--max-tokens 3 --logit-bias 7+100 --logit-bias 9+6e1 --logit-bias 7-99.5"), "[9, 9, 9]");
+    EXPECT_JSON(sampled_ids("--max-tokens 3 --logit-bias 7+100"), "[7, 7, 7]");
+    EXPECT_JSON(sampled_ids("--max-tokens 3 --logit-bias 7+100 --logit-bias 9+6e1 --logit-bias 7-99.5"), "[9, 9, 9]");
     const char *bad[] = {"7", "7+", "+1", "-7+1", "257+1", "7+101", "7--1", "7-inf", "7+nan", "a+1", "7=1", "''"};
     for (int i = 0; i < COUNT_OF(bad); i++)
         expect_exit(shell_run(SAMPLE "--logit-bias %s", bad[i]), 2, "--logit-bias takes an id from 0 to 256");
@@ -57,27 +57,28 @@ Test(generate, each_sampling_option_does_what_the_servers_field_does)
 {
     const struct {
         const char *option, *field;
-        double least, most;
+        double min, max;
     } rows[] = {
-        {.option = "--temp", .field = "temperature", .least = 1.5, .most = 3},
-        {.option = "--min-p", .field = "min_p", .least = 0.5, .most = 0.9},
-        {.option = "--top-k", .field = "top_k", .least = 2, .most = 4},
-        {.option = "--top-p", .field = "top_p", .least = 0.1, .most = 0.4},
-        {.option = "--repeat-penalty", .field = "repetition_penalty", .least = 3, .most = 9},
-        {.option = "--presence-penalty", .field = "presence_penalty", .least = -2, .most = -1.5},
-        {.option = "--frequency-penalty", .field = "frequency_penalty", .least = -2, .most = -1.5},
+        {.option = "--temp", .field = "temperature", .min = 1.5, .max = 3},
+        {.option = "--min-p", .field = "min_p", .min = 0.5, .max = 0.9},
+        {.option = "--top-k", .field = "top_k", .min = 2, .max = 4},
+        {.option = "--top-p", .field = "top_p", .min = 0.1, .max = 0.4},
+        {.option = "--repeat-penalty", .field = "repetition_penalty", .min = 3, .max = 9},
+        {.option = "--presence-penalty", .field = "presence_penalty", .min = -2, .max = -1.5},
+        {.option = "--frequency-penalty", .field = "frequency_penalty", .min = -2, .max = -1.5},
     };
     server_start(0, "\"$FIXTURES/format-1\" --max-context 64");
     for (int i = 0; i < COUNT_OF(rows); i++) {
-        double share = random_uniform(random_key(1, "options"), (uint64_t)i);
+        double fraction = random_uniform(random_key(1, "options"), (uint64_t)i);
         const char *value = pool_format(test_pool(), strcmp(rows[i].field, "top_k") ? "%.2f" : "%.0f",
-                                        rows[i].least + share * (rows[i].most - rows[i].least));
-        json_t *ids = ids_of(pool_format(test_pool(), "--temp 1 --seed %d %s %s", i, rows[i].option, value));
+                                        rows[i].min + fraction * (rows[i].max - rows[i].min));
+        json_t *ids = sampled_ids(pool_format(test_pool(), "--temp 1 --seed %d %s %s", i, rows[i].option, value));
         const char *body = quoted("{'prompt': 'A sum', 'max_tokens': 20, 'ignore_eos': true, 'return_token_ids': true, "
                                   "'seed': %d, '%s': %s}",
                                   i, rows[i].field, value);
         expect_json_equal(ids, json_at(post_json(COMPLETIONS_ROUTE, body), "choices.0.token_ids"));
-        cr_expect(!json_equal(ids, ids_of(pool_format(test_pool(), "--temp 1 --seed %d", i))), "%s", rows[i].option);
+        cr_expect(!json_equal(ids, sampled_ids(pool_format(test_pool(), "--temp 1 --seed %d", i))), "%s",
+                  rows[i].option);
     }
     server_stop();
 }

@@ -3,6 +3,8 @@
 
 #include "core/math/rng.h"
 #include "models/families/registry.h"
+#include "models/inference/memory_budget.h"
+#include "models/inference/model_loader.h"
 #include "models/inference/scorer.h"
 #include "tests/launch/support/test_server.h"
 #include "tests/support/model_fixture.h"
@@ -18,35 +20,45 @@ static float *logits_within(ModelSource *source, const Model *model, TestBackend
     Pool pool = {0};
     World world = {.size = 1, .device_memory = GIB};
     Backend *backend = NULL;
-    Placement place = layout_placement(&pool, &world, model, (TestLayout){.backend = kind}, &backend);
-    RunnerPlan plan;
-    MemoryBreakdown memory;
-    decoder_plan(&pool,
-                 (Site){.world = &world, .place = &place, .backend = backend, .source = source, .log = &(Log){0}},
-                 (DecoderPlan){LENGTH, YIELD_ALL_LOGITS, model->encoder.mode ? PROMPT : 0}, &plan, &memory);
-    const WeightAccess *uses = budget_open(&pool, plan).uses;
-    OffloadPlan least = offload_plan_create(&pool, &place, source->container, uses, backend->host_memory, 0);
-    OffloadPlan division = offload_plan_create(&pool, &place, source->container, uses, backend->host_memory,
-                                               offload_plan_bytes(&least) + spare);
-    cr_assert(spare < 0 || offload_plan_bytes(&division) <= offload_plan_bytes(&least) + spare);
-    plan.division = spare < 0 ? plan.division : &division;
-    *streamed = plan.division->staging_bytes > 0;
+    Placement placement = layout_placement(&pool, &world, model, (TestLayout){.backend = kind}, &backend);
+    EngineConfig config = {
+        .task = TASK_LOGITS,
+        .world = &world,
+        .placement = &placement,
+        .backend = backend,
+        .log = &(Log){0},
+        .source = source,
+        .max_model_len = LENGTH,
+        .max_encoder_rows = model->encoder.mode ? PROMPT : 0,
+    };
+    InferencePlan plan;
+    ASSERT_OK(inference_plan_create(&pool, config, &plan, test_error()));
+    const WeightAccess *accesses = memory_budget_measure(&pool, &plan).accesses;
+    OffloadPlan smallest = offload_plan_create(&pool, &placement, source->container, accesses, backend->host_memory, 0);
+    OffloadPlan offload = offload_plan_create(&pool, &placement, source->container, accesses, backend->host_memory,
+                                              offload_plan_bytes(&smallest) + spare);
+    cr_assert(spare < 0 || offload_plan_bytes(&offload) <= offload_plan_bytes(&smallest) + spare);
+    if (spare >= 0)
+        plan.offload = &offload;
+    *streamed = plan.offload->staging_bytes > 0;
 
-    Scorer decoder;
-    ASSERT_OK(scorer_open(&pool, plan, &decoder, test_error()));
+    Scorer scorer;
+    Weights *weights = NULL;
+    ASSERT_OK(model_loader_load(&pool, &plan, &weights, test_error()));
+    ASSERT_OK(scorer_open(&pool, &plan, weights, &scorer, test_error()));
     int32_t ids[LENGTH];
     for (int i = 0; i < LENGTH; i++)
         ids[i] = i * i * 37 % (int32_t)model->vocab_size;
-    decoder.encoder_inputs = (EncoderInputs){&(EncoderInput){PROMPT, ids}, model->encoder.mode != ENCODER_NONE};
+    scorer.encoder_inputs = (EncoderInputs){&(EncoderInput){PROMPT, ids}, model->encoder.mode != ENCODER_NONE};
     float *logits = POOL_NEW(test_pool(), float, LENGTH * model->vocab_size);
     for (Range run = {0, PROMPT}; run.first < LENGTH; run = (Range){range_end(run), 1})
-        memcpy(logits + run.first * model->vocab_size, scorer_logits(&decoder, (Tokens){ids + run.first, run.count}),
+        memcpy(logits + run.first * model->vocab_size, scorer_logits(&scorer, (Tokens){ids + run.first, run.count}),
                (size_t)(run.count * model->vocab_size) * sizeof(float));
     pool_free(&pool);
     return logits;
 }
 
-static void divisions_check(const char *folder, int draws)
+static void offload_plans_check(const char *folder, int draws)
 {
     ModelSource source;
     Model model;
@@ -84,11 +96,11 @@ Test(streaming, logits_are_the_same_however_the_weights_are_divided)
     shell_ok("minx-convert " SOURCE_FOLDER "/tests/fixtures/models/flan-t5 t5 --to container");
     shell_ok(
         "minx-convert dense fp8 --to container --dtype fp8 && minx-convert sparse int8 --to container --dtype int8");
-    divisions_check("dense", 30);
-    divisions_check("sparse", 30);
-    divisions_check("fp8", 12);
-    divisions_check("int8", 12);
-    divisions_check("t5", 8);
+    offload_plans_check("dense", 30);
+    offload_plans_check("sparse", 30);
+    offload_plans_check("fp8", 12);
+    offload_plans_check("int8", 12);
+    offload_plans_check("t5", 8);
 }
 
 /* In MiB, as the refusal states it. */

@@ -1,220 +1,276 @@
-/* Plain and steered requests in one scheduler, with a make-believe clock on which a pass costs its rows. */
+/* Interactive and background requests in one scheduler, on a simulated clock by which a step costs its tokens. The
+ * background requests have custom inputs, so the tables of the proofs' extension are checked along the way. */
 #include "core/math/rng.h"
 #include "models/inference/engine/scheduler.h"
+#include "models/inference/proofs/extension.h"
 #include "tests/support/suite.h"
 
-SUITE(turns);
+SUITE(priority);
 
-enum { MAX_STAGES = 3, CLIENTS = 12, PASSES = 1500, PASS_COST = 4 };
+enum { MAX_STAGES = 3, CLIENTS = 12, STEPS = 1500, FIXED_STEP_COST = 4, DISTINCT_SEEDS = 3 };
 
-/* It asks again as soon as it has its answer. */
+/* A client submits its next request as soon as the last has finished. */
 typedef struct {
-    Helm helm;
+    SeededInput input;
     EngineRequest request;
-    uint32_t seed;
-    int64_t next_read, ended;
-    bool present;
+    uint32_t seed; /* of its reflector and its route, in a model of one layer */
+    int64_t next_output_position;
+    int64_t finished_requests;
+    bool has_request;
 } Client;
 
-static void client_cue(const Helm *helm, int64_t position, SeededRow *steer)
+static void client_seed_row(const SeededInput *input, int64_t position, SeededRow *row)
 {
-    const Client *client = (const Client *)helm;
-    cr_assert(position < client->request.prompt.count || position <= client->next_read);
-    steer->step = (int32_t)position;
+    const Client *client = (const Client *)input;
+    cr_assert(position < client->request.prompt.count || position <= client->next_output_position);
+    row->step = (int32_t)position;
 }
 
-static bool client_hear(EngineRequest *request, const SamplerOutput *sample, bool of_prompt)
+static bool client_on_token(EngineRequest *request, const SamplerOutput *output, bool is_prompt_token)
 {
-    cr_assert_null(request->helm);
+    cr_assert_null(request->custom_input);
     return true;
 }
 
-static void client_end(EngineRequest *request, FinishReason ending)
+static void client_on_finish(EngineRequest *request, FinishReason reason)
 {
     Client *client = request->context;
-    cr_assert(ending == FINISH_ABORT || !request->helm ||
-              client->next_read == request->prompt.count + request->max_tokens - 1);
-    client->ended++;
-    client->present = false;
+    if (request->custom_input && reason != FINISH_ABORT)
+        cr_assert_eq(client->next_output_position, request->prompt.count + request->max_tokens - 1);
+    client->finished_requests++;
+    client->has_request = false;
 }
 
-static void client_ask(Client *client, bool steered, Rng *rng, Scheduler *scheduler)
+typedef struct {
+    PriorityClass priority;
+    int64_t prompt_length, max_tokens;
+    int64_t first_output_position; /* of a background request */
+    bool forces_routing;
+} RequestShape;
+
+static void client_submit(Client *client, Scheduler *scheduler, RequestShape shape)
 {
-    int64_t context = scheduler->limits.max_model_len;
-    Tokens prompt = {POOL_NEW(test_pool(), int32_t, context), rng_integer(rng, 1, context - 1)};
-    client->seed = (uint32_t)rng_integer(rng, 0, 2);
-    client->next_read = rng_integer(rng, 0, prompt.count - 1);
-    client->helm = (Helm){.mirror_seeds = &client->seed,
-                          .route_seeds = rng_one_in(rng, 2) ? &client->seed : NULL,
-                          .first_read = client->next_read,
-                          .cue = client_cue};
-    client->request = (EngineRequest){.prompt = prompt,
-                                      .max_tokens = rng_integer(rng, 1, context - prompt.count + 1),
-                                      .on_token = client_hear,
-                                      .on_finish = client_end,
-                                      .context = client,
-                                      .helm = steered ? &client->helm : NULL};
-    client->present = true;
+    client->next_output_position = shape.first_output_position;
+    client->input = (SeededInput){
+        .base.first_output_position = shape.first_output_position,
+        .reflector_seeds = &client->seed,
+        .route_seeds = shape.forces_routing ? &client->seed : NULL,
+        .seed_row = client_seed_row,
+    };
+    client->request = (EngineRequest){
+        .prompt = {POOL_NEW(test_pool(), int32_t, shape.prompt_length), shape.prompt_length},
+        .max_tokens = shape.max_tokens,
+        .priority = shape.priority,
+        .on_token = client_on_token,
+        .on_finish = client_on_finish,
+        .context = client,
+        .custom_input = shape.priority == PRIORITY_BACKGROUND ? &client->input.base : NULL,
+    };
+    client->has_request = true;
     scheduler_add(scheduler, &client->request);
 }
 
-static void dispatch_check(const SchedulerOutput *dispatch)
+static void client_submit_random(Client *client, Scheduler *scheduler, PriorityClass priority, Rng *rng)
 {
-    const ScheduledBatch *order = &dispatch->batch;
-    const SeededRow *steer = order->helms.steers;
-    for (int i = 0; i < order->counts->sequences; i++) {
-        const ScheduledChunk *share = &dispatch->chunks[i];
-        Client *client = share->sequence->request->context;
-        Segment segment = order->segments[i];
-        for (int32_t row = segment.first_row; client->request.helm && row < segment.first_row + segment.rows;
-             row++, steer++) {
-            cr_assert(steer->input.out_row == row && steer->step == order->positions[row]);
-            cr_assert(order->helms.mirrors[steer->reflector].seeds[0] == client->seed);
-            cr_assert(client->helm.route_seeds ? order->helms.routes[steer->route] == client->seed
-                                               : steer->route == NO_ROUTE);
-        }
-        cr_assert(!client->request.helm || !share->outputs.count || share->outputs.first == client->next_read);
-        client->next_read += share->outputs.count;
-    }
-    cr_assert(steer - order->helms.steers == order->counts->helms.steers && order->counts->helms.mirrors <= 3);
+    int64_t max_model_len = scheduler->limits.max_model_len;
+    RequestShape shape = {.priority = priority, .prompt_length = rng_integer(rng, 1, max_model_len - 1)};
+    client->seed = (uint32_t)rng_integer(rng, 0, DISTINCT_SEEDS - 1);
+    shape.first_output_position = rng_integer(rng, 0, shape.prompt_length - 1);
+    shape.forces_routing = rng_one_in(rng, 2);
+    shape.max_tokens = rng_integer(rng, 1, max_model_len - shape.prompt_length + 1);
+    client_submit(client, scheduler, shape);
 }
 
-/* Gives the share of the time that went to plain sequences alone. */
-static double crowd_serve(Scheduler *scheduler, Rng *rng, Client *clients, int plain)
+static void seeded_row_check(const ScheduledBatch *batch, const Client *client, const SeededRow *seeded, int32_t row)
 {
-    SchedulerOutput dispatches[MAX_STAGES];
-    SamplerOutput *samples = POOL_NEW(test_pool(), SamplerOutput, 2 * scheduler->limits.max_logits);
-    double seconds[PRIORITY_CLASS_COUNT] = {0};
+    const NoiseRow *reflectors = batch->extension_tables.data[PROOF_TABLE_REFLECTORS];
+    const uint32_t *routes = batch->extension_tables.data[PROOF_TABLE_ROUTES];
+    cr_assert(seeded->input.out_row == row && seeded->step == batch->positions[row]);
+    cr_assert(reflectors[seeded->reflector].seeds[0] == client->seed);
+    cr_assert(client->input.route_seeds ? routes[seeded->route] == client->seed : seeded->route == NO_ROUTE);
+}
+
+/* Checks the rows of each custom input, and that its hidden states come in order, each once. */
+static void batch_check(const SchedulerOutput *scheduled)
+{
+    const ScheduledBatch *batch = &scheduled->batch;
+    const SeededRow *seeded_rows = batch->extension_tables.data[PROOF_TABLE_ROWS];
+    int32_t seeded_count = 0;
+    for (int i = 0; i < batch->counts->sequences; i++) {
+        const ScheduledChunk *chunk = &scheduled->chunks[i];
+        Client *client = chunk->sequence->request->context;
+        if (!client->request.custom_input)
+            continue;
+        Segment segment = batch->segments[i];
+        for (int32_t row = segment.first_row; row < segment.first_row + segment.rows; row++)
+            seeded_row_check(batch, client, &seeded_rows[seeded_count++], row);
+        cr_assert(!chunk->outputs.count || chunk->outputs.first == client->next_output_position);
+        client->next_output_position += chunk->outputs.count;
+    }
+    cr_assert(seeded_count == batch->counts->extension_rows[PROOF_TABLE_ROWS]);
+    cr_assert(seeded_count == batch->counts->custom_tokens);
+    cr_assert(batch->counts->extension_rows[PROOF_TABLE_REFLECTORS] <= DISTINCT_SEEDS);
+}
+
+/* Keeps all clients busy for STEPS steps, and then aborts their requests. The first `interactive_clients` are
+ * interactive. Returns the share of the time that went to steps without background requests. */
+static double clients_serve(Scheduler *scheduler, Rng *rng, Client *clients, int interactive_clients)
+{
     int stages = scheduler->pipeline_stages;
+    SchedulerOutput in_flight[MAX_STAGES];
     for (int i = 0; i < stages; i++)
-        dispatches[i] = scheduler_output_create(test_pool(), scheduler->limits);
-    for (int64_t issued = 0, returned = 0; returned < PASSES || scheduler->oldest;) {
+        in_flight[i] = scheduler_output_create(test_pool(), scheduler->limits);
+    SamplerOutput *outputs = POOL_NEW(test_pool(), SamplerOutput, 2 * scheduler->limits.max_logits);
+    double seconds[PRIORITY_CLASS_COUNT] = {0};
+    int64_t scheduled = 0;
+    int64_t completed = 0;
+    while (completed < STEPS || scheduler_has_requests(scheduler)) {
+        bool is_over = completed >= STEPS;
         for (int i = 0; i < CLIENTS; i++) {
-            if (!clients[i].present && returned < PASSES)
-                client_ask(&clients[i], i >= plain, rng, scheduler);
-            clients[i].request.aborted = returned >= PASSES;
+            PriorityClass priority = i < interactive_clients ? PRIORITY_INTERACTIVE : PRIORITY_BACKGROUND;
+            if (!clients[i].has_request && !is_over)
+                client_submit_random(&clients[i], scheduler, priority, rng);
+            clients[i].request.aborted = is_over;
         }
-        while (issued - returned < stages && scheduler_schedule(scheduler, &dispatches[issued % stages]))
-            issued++;
-        cr_assert(issued > returned || returned >= PASSES, "it is stuck");
-        if (issued > returned) {
-            const SchedulerOutput *dispatch = &dispatches[returned++ % stages];
-            double cost = PASS_COST + dispatch->batch.counts->tokens;
-            dispatch_check(dispatch);
-            seconds[dispatch->batch.counts->helms.steers ? PRIORITY_BACKGROUND : PRIORITY_INTERACTIVE] += cost;
-            scheduler_update_from_output(scheduler, dispatch, samples, cost);
+        while (scheduled - completed < stages && scheduler_schedule(scheduler, &in_flight[scheduled % stages]))
+            scheduled++;
+        cr_assert(scheduled > completed || is_over, "the scheduler is stuck");
+        if (scheduled > completed) {
+            const SchedulerOutput *oldest = &in_flight[completed++ % stages];
+            double cost = FIXED_STEP_COST + oldest->batch.counts->tokens;
+            batch_check(oldest);
+            seconds[oldest->batch.counts->custom_tokens ? PRIORITY_BACKGROUND : PRIORITY_INTERACTIVE] += cost;
+            scheduler_update_from_output(scheduler, oldest, outputs, cost);
         }
         scheduler_free_finished(scheduler);
     }
-    cr_assert(scheduler->block_pool.free_count == scheduler->block_pool.count &&
-              !scheduler->priority.background_blocks);
+    cr_assert(scheduler->block_pool.free_count == scheduler->block_pool.count);
+    cr_assert(scheduler->priority.background_blocks == 0);
     return seconds[PRIORITY_INTERACTIVE] / (seconds[PRIORITY_INTERACTIVE] + seconds[PRIORITY_BACKGROUND]);
 }
 
-static Scheduler scheduler_draw(Rng *rng, int64_t least_sequences, int64_t spare_pages)
+static Scheduler scheduler_with_extension(BatchLimits limits, int64_t kv_blocks, int stages)
 {
-    BatchLimits room = {.max_seqs = rng_integer(rng, least_sequences, 9),
-                        .max_model_len = rng_integer(rng, 2, 40),
-                        .steered_blocks = 1};
-    room.max_logits = room.max_seqs + rng_integer(rng, 0, 5);
-    room.max_tokens = room.max_logits + rng_integer(rng, 0, 40);
-    Scheduler scheduler = scheduler_create(test_pool(), room, ceil_div(room.max_model_len, KV_BLOCK_SIZE) + spare_pages,
-                                           (int)rng_integer(rng, 1, MAX_STAGES));
+    EngineExtension *extension = POOL_NEW(test_pool(), EngineExtension, 1);
+    *extension = proof_extension_create(1);
+    limits.extension = extension;
+    return scheduler_create(test_pool(), limits, kv_blocks, stages);
+}
+
+/* Its KV cache has `spare_blocks` beyond those of one full sequence. */
+static Scheduler scheduler_random(Rng *rng, int64_t min_seqs, int64_t spare_blocks)
+{
+    BatchLimits limits = {0};
+    limits.max_seqs = rng_integer(rng, min_seqs, 9);
+    limits.max_model_len = rng_integer(rng, 2, 40);
+    limits.max_logits = limits.max_seqs + rng_integer(rng, 0, 5);
+    limits.max_tokens = limits.max_logits + rng_integer(rng, 0, 40);
+    int64_t kv_blocks = ceil_div(limits.max_model_len, KV_BLOCK_SIZE) + spare_blocks;
+    Scheduler scheduler = scheduler_with_extension(limits, kv_blocks, (int)rng_integer(rng, 1, MAX_STAGES));
     scheduler.priority.interactive_share = rng_uniform(rng, 0.05, 0.8);
     return scheduler;
 }
 
-Test(turns, no_request_of_either_kind_starves_however_little_room_there_is)
+Test(priority, no_request_of_either_class_starves_however_small_the_kv_cache_is)
 {
     for (int64_t seed = 0; seed < 150; seed++) {
         Rng rng = rng_create("starving", seed);
-        Scheduler scheduler = scheduler_draw(&rng, 1, rng_integer(&rng, 0, 8));
+        int64_t spare_blocks = rng_integer(&rng, 0, 8);
+        Scheduler scheduler = scheduler_random(&rng, 1, spare_blocks);
         Client clients[CLIENTS] = {0};
-        crowd_serve(&scheduler, &rng, clients, (int)rng_integer(&rng, 0, CLIENTS));
-        /* The last was cancelled. */
+        clients_serve(&scheduler, &rng, clients, (int)rng_integer(&rng, 0, CLIENTS));
+        /* Each client's last request was aborted, and so proves nothing. */
         for (int i = 0; i < CLIENTS; i++)
-            cr_assert_gt(clients[i].ended, 1, "seed %d, client %d", (int)seed, i);
+            cr_assert_gt(clients[i].finished_requests, 1, "seed %d, client %d", (int)seed, i);
     }
 }
 
-Test(turns, plain_requests_keep_their_share_and_steered_ones_get_the_rest)
+Test(priority, interactive_requests_keep_their_share_and_background_ones_get_the_rest)
 {
+    enum { MIN_SEQS = 6, SPARE_BLOCKS = 30 };
     for (int64_t seed = 0; seed < 100; seed++) {
         Rng rng = rng_create("sharing", seed);
-        Scheduler scheduler = scheduler_draw(&rng, 6, 30);
+        Scheduler scheduler = scheduler_random(&rng, MIN_SEQS, SPARE_BLOCKS);
         Client clients[CLIENTS] = {0};
-        double share = crowd_serve(&scheduler, &rng, clients, (int)rng_integer(&rng, 1, CLIENTS - 2));
-        cr_assert(share > scheduler.priority.interactive_share - 0.02 &&
-                      share < 0.5 + scheduler.priority.interactive_share / 2 + 0.05,
-                  "seed %d: %f for %f", (int)seed, share, scheduler.priority.interactive_share);
+        double share = clients_serve(&scheduler, &rng, clients, (int)rng_integer(&rng, 1, CLIENTS - 2));
+        double promised = scheduler.priority.interactive_share;
+        double halfway_to_all = (1.0 + promised) / 2;
+        cr_assert(share > promised - 0.02 && share < halfway_to_all + 0.05, "seed %d: %f for %f", (int)seed, share,
+                  promised);
     }
 }
 
-static void client_add(Client *client, Scheduler *scheduler, bool steered, int64_t prompt, int64_t max_tokens)
+static void interactive_submit(Client *client, Scheduler *scheduler, int64_t prompt_length, int64_t max_tokens)
 {
-    client->helm = (Helm){.mirror_seeds = &client->seed, .first_read = prompt - 1, .cue = client_cue};
-    client->next_read = prompt + max_tokens - 1;
-    client->request = (EngineRequest){.prompt = {POOL_NEW(test_pool(), int32_t, prompt), prompt},
-                                      .max_tokens = max_tokens,
-                                      .on_token = client_hear,
-                                      .on_finish = client_end,
-                                      .context = client,
-                                      .helm = steered ? &client->helm : NULL};
-    scheduler_add(scheduler, &client->request);
+    client_submit(client, scheduler, (RequestShape){.prompt_length = prompt_length, .max_tokens = max_tokens});
 }
 
-/* Serves all, and gives the passes that it took until one client had its answer. */
-static int passes_until(Scheduler *scheduler, const Client *client)
+/* It finishes with its prefill. */
+static void background_submit(Client *client, Scheduler *scheduler, int64_t prompt_length)
 {
-    SchedulerOutput dispatch = scheduler_output_create(test_pool(), scheduler->limits);
-    SamplerOutput samples[16] = {0};
-    int passes = 0;
+    RequestShape shape = {
+        .priority = PRIORITY_BACKGROUND,
+        .prompt_length = prompt_length,
+        .max_tokens = 1,
+        .first_output_position = prompt_length - 1,
+    };
+    client_submit(client, scheduler, shape);
+}
+
+/* Serves all requests, and returns how many steps it took until that of `client` had finished. */
+static int steps_until_finished(Scheduler *scheduler, const Client *client)
+{
+    SchedulerOutput scheduled = scheduler_output_create(test_pool(), scheduler->limits);
+    SamplerOutput *outputs = POOL_NEW(test_pool(), SamplerOutput, 2 * scheduler->limits.max_logits);
+    int steps = 0;
     scheduler->priority.interactive_share = 0.5;
-    while (scheduler_schedule(scheduler, &dispatch)) {
-        passes += !client->ended;
-        scheduler_update_from_output(scheduler, &dispatch, samples, 1.0);
+    while (scheduler_schedule(scheduler, &scheduled)) {
+        if (!client->finished_requests)
+            steps++;
+        batch_check(&scheduled);
+        scheduler_update_from_output(scheduler, &scheduled, outputs, 1.0);
         scheduler_free_finished(scheduler);
     }
-    cr_expect_null(scheduler->oldest);
-    return passes;
+    cr_expect_not(scheduler_has_requests(scheduler));
+    return steps;
 }
 
-/* Such sequences end in the pass that they start in, so between passes none runs. */
-Test(turns, a_plain_request_does_not_wait_behind_a_queue_of_short_steered_ones)
+enum { SMALL_CACHE_BLOCKS = 8 };
+
+/* Each background request fills one step and finishes in it, so between steps none of them is running. */
+Test(priority, an_interactive_request_does_not_wait_behind_a_queue_of_short_background_ones)
 {
-    Scheduler scheduler = scheduler_create(
-        test_pool(),
-        (BatchLimits){.max_tokens = 16, .max_seqs = 8, .max_logits = 8, .max_model_len = 16, .steered_blocks = 1}, 8,
-        1);
+    BatchLimits limits = {.max_tokens = 16, .max_seqs = 8, .max_logits = 8, .max_model_len = 16};
+    Scheduler scheduler = scheduler_with_extension(limits, SMALL_CACHE_BLOCKS, 1);
     Client clients[CLIENTS] = {0};
-    for (int i = 0; i < CLIENTS - 1; i++)
-        client_add(&clients[i], &scheduler, true, 16, 1);
-    client_add(&clients[CLIENTS - 1], &scheduler, false, 3, 1);
-    cr_expect_eq(passes_until(&scheduler, &clients[CLIENTS - 1]), 2);
+    Client *last = &clients[CLIENTS - 1];
+    for (Client *client = clients; client < last; client++)
+        background_submit(client, &scheduler, limits.max_tokens);
+    interactive_submit(last, &scheduler, 3, 1);
+    cr_expect_eq(steps_until_finished(&scheduler, last), 2);
 }
 
-Test(turns, a_plain_request_passes_a_steered_one_that_waits_for_pages_which_it_does_not_need)
+/* The first request takes 4 of the 8 KV blocks, the second needs 7, and the third needs 1. */
+Test(priority, an_interactive_request_passes_a_background_one_that_waits_for_blocks_which_it_does_not_need)
 {
-    Scheduler scheduler = scheduler_create(
-        test_pool(),
-        (BatchLimits){.max_tokens = 64, .max_seqs = 8, .max_logits = 8, .max_model_len = 128, .steered_blocks = 1}, 8,
-        1);
+    BatchLimits limits = {.max_tokens = 64, .max_seqs = 8, .max_logits = 8, .max_model_len = 128};
+    Scheduler scheduler = scheduler_with_extension(limits, SMALL_CACHE_BLOCKS, 1);
     Client clients[3] = {0};
-    client_add(&clients[0], &scheduler, false, 50, 70);
     scheduler.priority.seconds_owed = 1.0;
-    client_add(&clients[1], &scheduler, true, 100, 1);
-    client_add(&clients[2], &scheduler, false, 3, 2);
-    cr_expect_eq(passes_until(&scheduler, &clients[2]), 2);
+    interactive_submit(&clients[0], &scheduler, 50, 70);
+    background_submit(&clients[1], &scheduler, 100);
+    interactive_submit(&clients[2], &scheduler, 3, 2);
+    cr_expect_eq(steps_until_finished(&scheduler, &clients[2]), 2);
 }
 
-Test(turns, the_engine_stands_still_only_just_after_plain_work_that_was_still_owed_time)
+Test(priority, the_engine_pauses_only_just_after_interactive_work_that_was_still_owed_time)
 {
-    PriorityPolicy turns = {.interactive_share = 0.5, .load[PRIORITY_INTERACTIVE].present = 1};
-    priority_charge_step(&turns, true, 0.5);
-    priority_charge_step(&turns, false, 0.49);
-    cr_expect(priority_pause_seconds(&turns) == 0.0 && !priority_allows_background(&turns));
-    turns.load[PRIORITY_INTERACTIVE].present = 0;
-    cr_expect_float_eq(priority_pause_seconds(&turns), 0.01, 1e-12);
-    priority_charge_step(&turns, true, 0.5);
-    cr_expect(priority_pause_seconds(&turns) == 0.0 && turns.seconds_owed == 0.5);
+    PriorityPolicy policy = {.interactive_share = 0.5, .load[PRIORITY_INTERACTIVE].present = 1};
+    priority_charge_step(&policy, true, 0.5);
+    priority_charge_step(&policy, false, 0.49);
+    cr_expect(priority_pause_seconds(&policy) == 0.0 && !priority_allows_background(&policy));
+    policy.load[PRIORITY_INTERACTIVE].present = 0;
+    cr_expect_float_eq(priority_pause_seconds(&policy), 0.01, 1e-12);
+    priority_charge_step(&policy, true, 0.5);
+    cr_expect(priority_pause_seconds(&policy) == 0.0 && policy.seconds_owed == 0.5);
 }

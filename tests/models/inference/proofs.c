@@ -22,10 +22,10 @@ Test(proofs, a_pick_is_the_lowest_scores_with_the_highest_of_them_last)
         int64_t width = rng_integer(&rng, 1, 400);
         int64_t count = rng_one_in(&rng, 4) ? width : rng_integer(&rng, 1, width);
         const int32_t *picked = indices_pick(test_pool(), (uint32_t)seed, width, count);
-        uint32_t last = noise_mix((uint32_t)picked[count - 1], (uint32_t)seed);
+        uint32_t threshold = noise_mix((uint32_t)picked[count - 1], (uint32_t)seed);
         int64_t found = 0;
         for (int32_t i = 0; i < width; i++)
-            if (noise_mix((uint32_t)i, (uint32_t)seed) < last)
+            if (noise_mix((uint32_t)i, (uint32_t)seed) < threshold)
                 cr_assert(found < count - 1 && picked[found++] == i, "seed %d", (int)seed);
         cr_assert_eq(found, count - 1);
     }
@@ -43,25 +43,26 @@ Test(proofs, vectors_are_little_endian_halves_and_nothing_else_decodes)
         cr_expect_not(vector_decode(wrong[i], x, 2), "%s", wrong[i]);
     for (int64_t count = 1; count < 40; count++) {
         float given[40];
-        float back[40];
+        float decoded[40];
         for (int64_t i = 0; i < count; i++)
             given[i] = f16_to_float(f16_from_float(noise_normal((uint32_t)count, count, i)));
-        cr_assert(vector_decode(vector_encode(test_pool(), given, count), back, count));
+        cr_assert(vector_decode(vector_encode(test_pool(), given, count), decoded, count));
         for (int64_t i = 0; i < count; i++)
-            cr_assert(back[i] == given[i]);
+            cr_assert(decoded[i] == given[i]);
     }
 }
 
 Test(proofs, the_binomial_tail_is_the_sum_of_pascals_triangle)
 {
-    enum { MOST = 300 };
+    enum { MAX_TRIALS = 300 };
     const double chances[] = {0.0, 0.001, 0.1, 0.5, 0.97, 1.0};
     for (int c = 0; c < COUNT_OF(chances); c++) {
-        double terms[MOST + 1] = {1.0};
-        for (int trials = 1; trials <= MOST; trials++) {
+        double terms[MAX_TRIALS + 1] = {1.0};
+        for (int trials = 1; trials <= MAX_TRIALS; trials++) {
             double tail = 0.0;
             for (int i = trials; i >= 0; i--) {
-                tail += terms[i] = terms[i] * (1.0 - chances[c]) + (i ? terms[i - 1] * chances[c] : 0.0);
+                terms[i] = terms[i] * (1.0 - chances[c]) + (i ? terms[i - 1] * chances[c] : 0.0);
+                tail += terms[i];
                 if (trials % 50 == 0 || trials < 5)
                     cr_assert(fabs(binomial_tail(i, trials, chances[c]) - tail) <= 1e-10 * tail + 1e-290);
             }
@@ -89,18 +90,18 @@ Test(proofs, the_built_codebook_is_pytorchs_and_files_are_checked)
                    "is no codebook");
 }
 
-Test(proofs, a_state_that_is_not_finite_gives_no_proof)
+Test(proofs, a_hidden_state_that_is_not_finite_gives_no_proof)
 {
     static Codebook codebook;
-    ProofModel prover = {.hidden_size = CODEBOOK_WIDTH, .layers = 1, .input_dtype = DTYPE_F32, .codebook = &codebook};
-    float state[CODEBOOK_WIDTH] = {1.0f};
+    ProofModel model = {.hidden_size = CODEBOOK_WIDTH, .layers = 1, .input_dtype = DTYPE_F32, .codebook = &codebook};
+    float hidden_state[CODEBOOK_WIDTH] = {1.0f};
     for (ProofScheme scheme = 0; scheme < SCHEME_COUNT; scheme++) {
         ProofChallenge challenge = {
-            .model = &prover, .scheme = scheme, .block_hash = "b", .public_key = "p", .seq_len = 1, .k_dim = 2};
-        Helm *helm = &proof_create(test_pool(), &challenge, 0, NULL)->helm;
-        state[200] = 2.0f;
-        cr_expect(helm->read(helm, 0, state));
-        state[200] = INFINITY;
-        cr_expect_not(helm->read(helm, 0, state));
+            .model = &model, .scheme = scheme, .block_hash = "b", .public_key = "p", .seq_len = 1, .k_dim = 2};
+        CustomInput *input = proof_create(test_pool(), &challenge, 0, NULL)->request.custom_input;
+        hidden_state[200] = 2.0f;
+        cr_expect(input->on_hidden_state(input, 0, hidden_state));
+        hidden_state[200] = INFINITY;
+        cr_expect_not(input->on_hidden_state(input, 0, hidden_state));
     }
 }

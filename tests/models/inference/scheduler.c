@@ -1,4 +1,5 @@
-/* The scheduler over a make-believe model, whose cache holds for each token a hash of all the tokens up to it. */
+/* The scheduler over a fake model, whose KV cache holds for each token a hash of all the tokens up to it. Any wrong
+ * slot, block table or cached prefix changes the hash, which each request also works out for itself. */
 #include "models/inference/engine/scheduler.h"
 
 #include <string.h>
@@ -8,258 +9,323 @@
 
 SUITE(scheduler);
 
-enum { VOCABULARY = 3, MAX_STAGES = 4, REQUESTS = 60 };
-
-typedef struct {
-    EngineRequest request;
-    int32_t *embedded; /* the prompt, with the exhibits' rows in their places */
-    uint64_t hash;
-    int64_t told, stop_at;
-    int endings;
-    FinishReason ending;
-} Client;
+enum { VOCAB_SIZE = 3, MAX_STAGES = 4, REQUESTS = 60 };
 
 static uint64_t hash_extend(uint64_t hash, int32_t id)
 {
     return random_bits(hash, (uint64_t)id);
 }
 
-/* A sample says which hash its row had. */
-static SamplerOutput sample_of(uint64_t hash)
+static int32_t hash_to_id(uint64_t hash)
 {
-    return (SamplerOutput){{(int32_t)(hash % VOCABULARY), (float)(hash >> 44)}};
+    return (int32_t)(hash >> 33);
 }
 
-/* What the make-believe encoder makes of a row: it depends on the whole exhibit. */
-static int32_t exhibit_row(const int32_t *ids, int64_t rows, int64_t row)
+/* The log-probability carries as many bits of the hash as a float can hold. */
+static SamplerOutput output_of_hash(uint64_t hash)
+{
+    return (SamplerOutput){.token = {.id = (int32_t)(hash % VOCAB_SIZE), .logprob = (float)(hash >> 44)}};
+}
+
+/* Each row of the fake encoder's output depends on its whole input. */
+static int32_t encoder_output(const int32_t *ids, int64_t rows, int64_t row)
 {
     uint64_t hash = (uint64_t)row;
     for (int64_t i = 0; i < rows; i++)
         hash = hash_extend(hash, ids[i]);
-    return (int32_t)(hash >> 33);
+    return hash_to_id(hash);
 }
 
-/* Stores attended rows in the cache, and puts spliced ones in the places of their ids. */
-static void encoder_run(const ScheduledBatch *order, uint64_t *cache)
+/* Stores rows for cross-attention in the KV cache, and writes spliced ones over their placeholders' ids. */
+static void encoder_run(const ScheduledBatch *batch, uint64_t *kv_cache)
 {
-    const EncoderBatch *exhibits = &order->encoder;
-    for (const Segment *own = exhibits->segments; own < exhibits->segments + order->counts->encoder_inputs; own++)
-        for (int32_t row = own->first_row; row < own->first_row + own->rows; row++) {
-            int32_t value =
-                exhibit_row((const int32_t *)exhibits->content + own->first_row, own->rows, exhibits->positions[row]);
-            if (order->limits.encoder.mode == ENCODER_CROSS_ATTENTION)
-                cache[exhibits->slot_mapping[row]] = (uint64_t)value;
-            for (int i = 0; i < order->counts->placeholders; i++)
-                if (exhibits->spliced_rows[i] == row)
-                    order->input_ids[exhibits->placeholder_rows[i]] = value;
-        }
-}
-
-static uint64_t cache_read(const ScheduledBatch *order, const uint64_t *cache, const Segment *segment, int32_t key)
-{
-    return cache[order->block_table[(segment->first_key + key) / KV_BLOCK_SIZE] * KV_BLOCK_SIZE + key % KV_BLOCK_SIZE];
-}
-
-static void order_run(const ScheduledBatch *order, uint64_t *cache, SamplerOutput *samples)
-{
-    encoder_run(order, cache);
-    for (int index = 0; index < order->counts->sequences; index++) {
-        const Segment *segment = &order->segments[index];
-        const Segment *cross = &order->cross_segments[index];
-        uint64_t hash = 0;
-        /* Every key that attention would read goes into the hash. */
-        for (int32_t key = 0; order->limits.encoder.mode == ENCODER_CROSS_ATTENTION && key < cross->keys; key++)
-            hash = hash_extend(hash, (int32_t)cache_read(order, cache, cross, key));
-        for (int32_t key = 0, cached = segment->keys - segment->rows; key < segment->keys; key++) {
-            int32_t row = segment->first_row + key - cached;
-            if (key >= cached)
-                cache[order->slot_mapping[row]] = hash_extend(hash, order->input_ids[row]);
-            cr_assert(key < cached || order->positions[row] == key);
-            hash = hash_extend(hash, (int32_t)(cache_read(order, cache, segment, key) >> 33));
-            for (int i = 0; key >= cached && i < order->counts->logits; i++)
-                samples[i] = order->logit_indices[i] == row ? sample_of(hash) : samples[i];
+    const EncoderBatch *encoder = &batch->encoder;
+    for (int input = 0; input < batch->counts->encoder_inputs; input++) {
+        Segment segment = encoder->segments[input];
+        const int32_t *ids = (const int32_t *)encoder->content + segment.first_row;
+        for (int32_t row = segment.first_row; row < segment.first_row + segment.rows; row++) {
+            int32_t value = encoder_output(ids, segment.rows, encoder->positions[row]);
+            if (batch->limits.encoder.mode == ENCODER_CROSS_ATTENTION)
+                kv_cache[encoder->slot_mapping[row]] = (uint64_t)value;
+            for (int i = 0; i < batch->counts->placeholders; i++)
+                if (encoder->spliced_rows[i] == row)
+                    batch->input_ids[encoder->placeholder_rows[i]] = value;
         }
     }
 }
 
-static void client_read(Client *client, int32_t id)
+static uint64_t kv_cache_read(const ScheduledBatch *batch, const uint64_t *kv_cache, Segment segment, int32_t key)
 {
-    client->hash = hash_extend(client->hash, (int32_t)(hash_extend(client->hash, id) >> 33));
-    client->told++;
+    int32_t block = batch->block_table[(segment.first_key + key) / KV_BLOCK_SIZE];
+    return kv_cache[block * KV_BLOCK_SIZE + key % KV_BLOCK_SIZE];
 }
 
-static bool client_hear(EngineRequest *request, const SamplerOutput *sample, bool of_prompt)
+/* Every key that attention would read goes into the hash. */
+static void sequence_run(const ScheduledBatch *batch, int index, uint64_t *kv_cache, SamplerOutput *outputs)
+{
+    uint64_t hash = 0;
+    if (batch->limits.encoder.mode == ENCODER_CROSS_ATTENTION) {
+        Segment cross = batch->cross_segments[index];
+        for (int32_t key = 0; key < cross.keys; key++)
+            hash = hash_extend(hash, (int32_t)kv_cache_read(batch, kv_cache, cross, key));
+    }
+    Segment segment = batch->segments[index];
+    int32_t cached = segment.keys - segment.rows;
+    for (int32_t key = 0; key < cached; key++)
+        hash = hash_extend(hash, hash_to_id(kv_cache_read(batch, kv_cache, segment, key)));
+    for (int32_t key = cached; key < segment.keys; key++) {
+        int32_t row = segment.first_row + key - cached;
+        cr_assert(batch->positions[row] == key);
+        kv_cache[batch->slot_mapping[row]] = hash_extend(hash, batch->input_ids[row]);
+        hash = hash_extend(hash, hash_to_id(kv_cache_read(batch, kv_cache, segment, key)));
+        for (int i = 0; i < batch->counts->logits; i++)
+            if (batch->logit_indices[i] == row)
+                outputs[i] = output_of_hash(hash);
+    }
+}
+
+static void model_run(const ScheduledBatch *batch, uint64_t *kv_cache, SamplerOutput *outputs)
+{
+    encoder_run(batch, kv_cache);
+    for (int i = 0; i < batch->counts->sequences; i++)
+        sequence_run(batch, i, kv_cache, outputs);
+}
+
+typedef struct {
+    EngineRequest request;
+    int32_t *embedded; /* the prompt, with the encoder's rows in place of the placeholders */
+    uint64_t hash;     /* what the model should have after `length` tokens */
+    int64_t length;
+    int64_t stop_at; /* the length at which `on_token` stops it */
+    int finish_calls;
+    FinishReason finish_reason;
+} Client;
+
+static void client_append(Client *client, int32_t id)
+{
+    client->hash = hash_extend(client->hash, hash_to_id(hash_extend(client->hash, id)));
+    client->length++;
+}
+
+static bool client_on_token(EngineRequest *request, const SamplerOutput *output, bool is_prompt_token)
 {
     Client *client = request->context;
-    cr_assert_eq(of_prompt, client->told < request->prompt.count);
-    cr_assert(sample->token.logprob == sample_of(client->hash).token.logprob && !client->endings);
-    client_read(client, of_prompt ? client->embedded[client->told] : sample->token.id);
-    return client->told != client->stop_at;
+    cr_assert_eq(is_prompt_token, client->length < request->prompt.count);
+    cr_assert(output->token.logprob == output_of_hash(client->hash).token.logprob && !client->finish_calls);
+    client_append(client, is_prompt_token ? client->embedded[client->length] : output->token.id);
+    return client->length != client->stop_at;
 }
 
-static void client_end(EngineRequest *request, FinishReason ending)
+static void client_on_finish(EngineRequest *request, FinishReason reason)
 {
     Client *client = request->context;
-    client->endings++;
-    client->ending = ending;
+    client->finish_calls++;
+    client->finish_reason = reason;
 }
 
-/* Many exhibits are alike, and lie in the same places. */
-static void exhibits_draw(Client *client, Rng *rng, BatchLimits room)
+/* Most inputs of one length are alike, and the others differ only in their last row. */
+static EncoderInput encoder_input_random(Rng *rng, int64_t rows)
 {
-    const EncoderConfig *encoder = &room.encoder;
-    EncoderInput *items = POOL_NEW(test_pool(), EncoderInput, room.max_model_len);
+    int32_t *ids = POOL_NEW(test_pool(), int32_t, rows);
+    ids[rows - 1] = rng_one_in(rng, 4);
+    return (EncoderInput){.rows = rows, .ids = ids};
+}
+
+static void client_add_cross_attention_input(Client *client, Rng *rng, int64_t max_rows)
+{
+    EncoderInput *input = POOL_NEW(test_pool(), EncoderInput, 1);
+    *input = encoder_input_random(rng, rng_integer(rng, 1, max_rows));
+    for (int64_t row = 0; row < input->rows; row++)
+        client->hash = hash_extend(client->hash, encoder_output(input->ids, input->rows, row));
+    client->request.encoder_inputs = (EncoderInputs){input, 1};
+}
+
+/* The gaps between inputs have only three sizes, so many requests have theirs at the same offsets. */
+static void client_add_spliced_inputs(Client *client, Rng *rng, const EncoderConfig *encoder)
+{
+    enum { GAP = 7 };
+    int64_t prompt_length = client->request.prompt.count;
+    EncoderInput *inputs = POOL_NEW(test_pool(), EncoderInput, prompt_length);
     int count = 0;
-    bool attends = encoder->mode == ENCODER_CROSS_ATTENTION;
-    for (int64_t place = 0; attends ? !count : encoder->mode; count++) {
-        place += attends ? 0 : 7 * rng_integer(rng, 0, 2);
-        if (place + encoder->spliced_rows.count > client->request.prompt.count)
-            break;
-        int64_t rows = attends ? rng_integer(rng, 1, room.max_model_len) : encoder->rows_per_input;
-        int32_t *ids = POOL_NEW(test_pool(), int32_t, rows);
-        ids[rows - 1] = rng_one_in(rng, 4);
-        items[count] = (EncoderInput){.rows = rows, .ids = ids, .placeholder_offset = place};
-        for (int64_t row = 0; attends && row < rows; row++)
-            client->hash = hash_extend(client->hash, exhibit_row(ids, rows, row));
+    int64_t offset = GAP * rng_integer(rng, 0, 2);
+    while (offset + encoder->spliced_rows.count <= prompt_length) {
+        EncoderInput *input = &inputs[count++];
+        *input = encoder_input_random(rng, encoder->rows_per_input);
+        input->placeholder_offset = offset;
         for (int64_t row = encoder->spliced_rows.first; row < range_end(encoder->spliced_rows); row++)
-            client->embedded[place++] = exhibit_row(ids, rows, row);
+            client->embedded[offset++] = encoder_output(input->ids, input->rows, row);
+        offset += GAP * rng_integer(rng, 0, 2);
     }
-    client->request.encoder_inputs = (EncoderInputs){items, count};
+    client->request.encoder_inputs = (EncoderInputs){inputs, count};
 }
 
-/* Most prompts begin alike. */
-static void client_draw(Client *client, Rng *rng, BatchLimits room)
+static EngineRequest request_for(Client *client, Tokens prompt, int64_t max_tokens)
 {
-    int64_t context = room.max_model_len;
-    Tokens prompt = {POOL_NEW(test_pool(), int32_t, context), rng_integer(rng, 1, context)};
-    for (int64_t i = rng_integer(rng, 0, context); i < prompt.count; i++)
-        prompt.ids[i] = (int32_t)rng_integer(rng, 0, VOCABULARY - 1);
-    client->request = (EngineRequest){.prompt = prompt,
-                                      .max_tokens = rng_integer(rng, 0, context),
-                                      .prompt_logprobs = rng_one_in(rng, 4),
-                                      .on_token = client_hear,
-                                      .on_finish = client_end,
-                                      .context = client};
-    client->stop_at = rng_integer(rng, 0, 4 * context);
-    client->embedded =
-        memcpy(POOL_NEW(test_pool(), int32_t, context), prompt.ids, (size_t)context * sizeof *prompt.ids);
-    exhibits_draw(client, rng, room);
-    while (client->told < (client->request.prompt_logprobs ? 1 : prompt.count))
-        client_read(client, client->embedded[client->told]);
+    return (EngineRequest){
+        .prompt = prompt,
+        .max_tokens = max_tokens,
+        .on_token = client_on_token,
+        .on_finish = client_on_finish,
+        .context = client,
+    };
 }
 
-static void client_check(const Client *client, int64_t context)
+/* Most prompts begin with zeros, and so share a prefix. */
+static void client_init_random(Client *client, Rng *rng, BatchLimits limits)
+{
+    int64_t max_len = limits.max_model_len;
+    Tokens prompt = {POOL_NEW(test_pool(), int32_t, max_len), rng_integer(rng, 1, max_len)};
+    for (int64_t i = rng_integer(rng, 0, max_len); i < prompt.count; i++)
+        prompt.ids[i] = (int32_t)rng_integer(rng, 0, VOCAB_SIZE - 1);
+    client->request = request_for(client, prompt, rng_integer(rng, 0, max_len));
+    client->request.prompt_logprobs = rng_one_in(rng, 4);
+    client->stop_at = rng_integer(rng, 0, 4 * max_len);
+    client->embedded = POOL_NEW(test_pool(), int32_t, max_len);
+    memcpy(client->embedded, prompt.ids, (size_t)max_len * sizeof *prompt.ids);
+    if (limits.encoder.mode == ENCODER_CROSS_ATTENTION)
+        client_add_cross_attention_input(client, rng, max_len);
+    if (limits.encoder.mode == ENCODER_SPLICED)
+        client_add_spliced_inputs(client, rng, &limits.encoder);
+
+    int64_t unreported = client->request.prompt_logprobs ? 1 : prompt.count;
+    while (client->length < unreported)
+        client_append(client, client->embedded[client->length]);
+}
+
+static void client_check(const Client *client, int64_t max_model_len)
 {
     const EngineRequest *request = &client->request;
-    cr_assert_eq(client->endings, 1);
-    cr_assert(client->ending == FINISH_ABORT ? request->aborted
-              : client->ending == FINISH_STOP
-                  ? client->told == client->stop_at
-                  : client->told == min_i64(context, request->prompt.count + request->max_tokens));
+    cr_assert_eq(client->finish_calls, 1);
+    if (client->finish_reason == FINISH_ABORT)
+        cr_assert(request->aborted);
+    else if (client->finish_reason == FINISH_STOP)
+        cr_assert_eq(client->length, client->stop_at);
+    else
+        cr_assert_eq(client->length, min_i64(max_model_len, request->prompt.count + request->max_tokens));
 }
 
-static EngineStats crowd_serve(int64_t seed, EncoderMode use)
+static BatchLimits limits_random(Rng *rng, EncoderMode mode)
+{
+    BatchLimits limits = {.encoder.mode = mode};
+    limits.max_seqs = rng_integer(rng, 1, 9);
+    limits.max_model_len = rng_integer(rng, 1, 90);
+    limits.max_logits = limits.max_seqs + rng_integer(rng, 0, 5);
+    limits.max_tokens = limits.max_logits + rng_integer(rng, 0, 40);
+    if (mode == ENCODER_SPLICED) {
+        limits.encoder.spliced_rows.first = rng_integer(rng, 0, 1);
+        limits.encoder.spliced_rows.count = rng_integer(rng, 1, 20);
+        limits.encoder.rows_per_input = range_end(limits.encoder.spliced_rows);
+        limits.max_encoder_rows = rng_integer(rng, 1, 3) * limits.encoder.rows_per_input;
+    }
+    if (mode == ENCODER_CROSS_ATTENTION)
+        limits.max_encoder_rows = rng_integer(rng, 1, 3) * limits.max_model_len;
+    return limits;
+}
+
+/* Serves REQUESTS that arrive at random, and aborts a few of them. */
+static EngineStats random_load_serve(int64_t seed, EncoderMode mode)
 {
     Rng rng = rng_create("scheduler", seed);
-    BatchLimits room = {.max_seqs = rng_integer(&rng, 1, 9), .max_model_len = rng_integer(&rng, 1, 90)};
-    room.max_logits = room.max_seqs + rng_integer(&rng, 0, 5);
-    room.max_tokens = room.max_logits + rng_integer(&rng, 0, 40);
-    room.encoder.mode = use;
-    if (use == ENCODER_SPLICED) {
-        room.encoder.spliced_rows = (Range){rng_integer(&rng, 0, 1), rng_integer(&rng, 1, 20)};
-        room.encoder.rows_per_input = range_end(room.encoder.spliced_rows);
-    }
-    if (use)
-        room.max_encoder_rows =
-            rng_integer(&rng, 1, 3) * (use == ENCODER_SPLICED ? room.encoder.rows_per_input : room.max_model_len);
-    int64_t pages = ceil_div(kv_cache_tokens_for_length(&room.encoder, room.max_model_len), KV_BLOCK_SIZE) +
-                    rng_integer(&rng, 0, 12);
+    BatchLimits limits = limits_random(&rng, mode);
+    int64_t min_blocks = ceil_div(kv_cache_tokens_for_length(&limits.encoder, limits.max_model_len), KV_BLOCK_SIZE);
+    int64_t kv_blocks = min_blocks + rng_integer(&rng, 0, 12);
     int stages = (int)rng_integer(&rng, 1, MAX_STAGES);
-    Scheduler scheduler = scheduler_create(test_pool(), room, pages, stages);
-    uint64_t *cache = POOL_NEW(test_pool(), uint64_t, pages * KV_BLOCK_SIZE);
-    SamplerOutput *samples = POOL_NEW(test_pool(), SamplerOutput, room.max_logits);
+    Scheduler scheduler = scheduler_create(test_pool(), limits, kv_blocks, stages);
+    uint64_t *kv_cache = POOL_NEW(test_pool(), uint64_t, kv_blocks * KV_BLOCK_SIZE);
+    SamplerOutput *outputs = POOL_NEW(test_pool(), SamplerOutput, limits.max_logits);
     Client *clients = POOL_NEW(test_pool(), Client, REQUESTS);
-    SchedulerOutput dispatches[MAX_STAGES];
+    SchedulerOutput in_flight[MAX_STAGES];
     for (int i = 0; i < stages; i++)
-        dispatches[i] = scheduler_output_create(test_pool(), room);
+        in_flight[i] = scheduler_output_create(test_pool(), limits);
 
-    for (int64_t came = 0, issued = 0, returned = 0; came < REQUESTS || scheduler.oldest;) {
-        for (; came < REQUESTS && rng_one_in(&rng, 3); came++) {
-            client_draw(&clients[came], &rng, room);
-            scheduler_add(&scheduler, &clients[came].request);
+    int64_t arrived = 0, scheduled = 0, completed = 0;
+    while (arrived < REQUESTS || scheduler_has_requests(&scheduler)) {
+        while (arrived < REQUESTS && rng_one_in(&rng, 3)) {
+            Client *client = &clients[arrived++];
+            client_init_random(client, &rng, limits);
+            scheduler_add(&scheduler, &client->request);
         }
-        if (came && rng_one_in(&rng, 50))
-            clients[rng_integer(&rng, 0, came - 1)].request.aborted = true;
+        if (arrived && rng_one_in(&rng, 50))
+            clients[rng_integer(&rng, 0, arrived - 1)].request.aborted = true;
         scheduler_free_finished(&scheduler);
-        while (issued - returned < stages && scheduler_schedule(&scheduler, &dispatches[issued % stages]))
-            issued++;
-        cr_assert(issued > returned || !scheduler.oldest, "seed %d is stuck", (int)seed);
-        if (issued > returned) {
-            order_run(&dispatches[returned % stages].batch, cache, samples);
-            scheduler_update_from_output(&scheduler, &dispatches[returned++ % stages], samples, 1.0);
+        while (scheduled - completed < stages && scheduler_schedule(&scheduler, &in_flight[scheduled % stages]))
+            scheduled++;
+        cr_assert(scheduled > completed || !scheduler_has_requests(&scheduler), "seed %d is stuck", (int)seed);
+        if (scheduled > completed) {
+            const SchedulerOutput *oldest = &in_flight[completed++ % stages];
+            model_run(&oldest->batch, kv_cache, outputs);
+            scheduler_update_from_output(&scheduler, oldest, outputs, 1.0);
         }
     }
     for (int i = 0; i < REQUESTS; i++)
-        client_check(&clients[i], room.max_model_len);
-    cr_assert(scheduler.block_pool.free_count == pages && !scheduler.stats.running && !scheduler.stats.waiting);
+        client_check(&clients[i], limits.max_model_len);
+    cr_assert(scheduler.block_pool.free_count == kv_blocks && !scheduler.stats.running && !scheduler.stats.waiting);
     return scheduler.stats;
 }
 
-static void crowds_serve(EncoderMode use, int64_t least_preemptions, int64_t least_cached)
+/* The totals in `at_least` show that the loads have really exercised preemption and the prefix cache. */
+static void random_loads_serve(EncoderMode mode, EngineStats at_least)
 {
     int64_t preemptions = 0;
-    int64_t cached = 0;
+    int64_t cached_tokens = 0;
     for (int64_t seed = 0; seed < 300; seed++) {
-        EngineStats statistics = crowd_serve(seed, use);
-        preemptions += statistics.preemptions;
-        cached += statistics.cached_tokens;
+        EngineStats stats = random_load_serve(seed, mode);
+        preemptions += stats.preemptions;
+        cached_tokens += stats.cached_tokens;
     }
-    cr_expect(preemptions >= least_preemptions && cached >= least_cached, "%d pre-emptions, %d cached tokens",
-              (int)preemptions, (int)cached);
+    cr_expect(preemptions >= at_least.preemptions && cached_tokens >= at_least.cached_tokens,
+              "%d preemptions, %d cached tokens", (int)preemptions, (int)cached_tokens);
 }
 
-Test(scheduler, every_request_sees_its_own_keys_and_ends_and_no_page_leaks)
+Test(scheduler, every_request_sees_its_own_keys_and_finishes_and_no_kv_block_leaks)
 {
-    crowds_serve(ENCODER_NONE, 301, 3001);
+    random_loads_serve(ENCODER_NONE, (EngineStats){.preemptions = 301, .cached_tokens = 3001});
 }
 
-Test(scheduler, every_request_attends_to_its_own_exhibit)
+Test(scheduler, every_request_cross_attends_to_its_own_encoder_input)
 {
-    crowds_serve(ENCODER_CROSS_ATTENTION, 100, 0);
+    random_loads_serve(ENCODER_CROSS_ATTENTION, (EngineStats){.preemptions = 100});
 }
 
-Test(scheduler, a_prefix_is_shared_only_where_its_spliced_exhibits_are_the_same)
+Test(scheduler, a_prefix_is_shared_only_where_its_spliced_inputs_are_the_same)
 {
-    crowds_serve(ENCODER_SPLICED, 100, 1000);
+    random_loads_serve(ENCODER_SPLICED, (EngineStats){.preemptions = 100, .cached_tokens = 1000});
 }
 
-Test(scheduler, running_sequences_are_spread_over_the_stages)
+Test(scheduler, decodes_are_spread_over_the_pipeline_stages)
 {
-    BatchLimits room = {.max_tokens = 64, .max_seqs = 8, .max_logits = 8, .max_model_len = 32};
-    Scheduler scheduler = scheduler_create(test_pool(), room, 16, 2);
-    SchedulerOutput dispatches[] = {scheduler_output_create(test_pool(), room),
-                                    scheduler_output_create(test_pool(), room)};
-    Client clients[6] = {0};
-    SamplerOutput samples[8];
-    for (int i = 0; i < COUNT_OF(clients); i++) {
-        clients[i].request = (EngineRequest){.prompt = {POOL_NEW(test_pool(), int32_t, 1), 1},
-                                             .max_tokens = 9,
-                                             .on_token = client_hear,
-                                             .on_finish = client_end,
-                                             .context = &clients[i]};
-        client_read(&clients[i], 0);
+    enum { STAGES = 2, CLIENTS = 6, MAX_SEQS = 8, KV_BLOCKS = 16, MAX_TOKENS = 9 };
+    BatchLimits limits = {.max_tokens = 64, .max_seqs = MAX_SEQS, .max_logits = MAX_SEQS, .max_model_len = 32};
+    Scheduler scheduler = scheduler_create(test_pool(), limits, KV_BLOCKS, STAGES);
+    SchedulerOutput in_flight[STAGES];
+    for (int i = 0; i < STAGES; i++)
+        in_flight[i] = scheduler_output_create(test_pool(), limits);
+    Client clients[CLIENTS] = {0};
+    int32_t prompt[] = {0};
+    for (int i = 0; i < CLIENTS; i++) {
+        clients[i].request = request_for(&clients[i], (Tokens){prompt, 1}, MAX_TOKENS);
+        client_append(&clients[i], prompt[0]);
         scheduler_add(&scheduler, &clients[i].request);
     }
-    cr_assert(scheduler_schedule(&scheduler, &dispatches[0]));
-    order_run(&dispatches[0].batch, POOL_NEW(test_pool(), uint64_t, 256), samples);
-    scheduler_update_from_output(&scheduler, &dispatches[0], samples, 1.0);
-    for (int i = 0; i < 2; i++)
-        cr_expect(scheduler_schedule(&scheduler, &dispatches[i]) && dispatches[i].batch.counts->sequences == 3);
-    for (int i = 0; i < COUNT_OF(clients); i++)
+
+    /* All prefills share one batch. */
+    SamplerOutput outputs[MAX_SEQS];
+    uint64_t kv_cache[KV_BLOCKS * KV_BLOCK_SIZE] = {0};
+    cr_assert(scheduler_schedule(&scheduler, &in_flight[0]));
+    model_run(&in_flight[0].batch, kv_cache, outputs);
+    scheduler_update_from_output(&scheduler, &in_flight[0], outputs, 1.0);
+
+    for (int i = 0; i < STAGES; i++) {
+        cr_assert(scheduler_schedule(&scheduler, &in_flight[i]));
+        cr_expect_eq(in_flight[i].batch.counts->sequences, CLIENTS / STAGES);
+    }
+
+    /* Requests that are aborted while in flight leave once their batches have completed. */
+    for (int i = 0; i < CLIENTS; i++)
         clients[i].request.aborted = true;
     scheduler_free_finished(&scheduler);
-    for (int i = 0; i < 2; i++)
-        scheduler_update_from_output(&scheduler, &dispatches[i], samples, 1.0);
+    for (int i = 0; i < STAGES; i++)
+        scheduler_update_from_output(&scheduler, &in_flight[i], outputs, 1.0);
     scheduler_free_finished(&scheduler);
-    cr_expect(!scheduler.oldest && scheduler.stats.kv_blocks_in_use == 0);
+    cr_expect(!scheduler_has_requests(&scheduler) && scheduler.stats.kv_blocks_in_use == 0);
 }
