@@ -19,7 +19,6 @@ struct Server {
     AccessPolicy access;
     time_t start_time;
     struct ProofService *proofs; /* NULL without --poc */
-    struct ProofJobManager *job_manager;
     struct event_base *loop;
     HttpServer *http;
     WorkerPool *workers;

@@ -177,7 +177,6 @@ ProofJobManager *job_manager_open(Pool *pool, Server *server)
     ASSERT(manager->nonce_finished && manager->callback_timer);
     timer_set(manager->callback_timer, server->proofs->settings.callback_seconds);
     pool_defer(pool, manager_close, manager);
-    server->proofs->jobs = manager;
     return manager;
 }
 

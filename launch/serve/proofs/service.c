@@ -101,20 +101,15 @@ static json_t *build_info_json(Pool *pool, const ProofService *service, const In
     return info;
 }
 
-void proof_service_describe(ProofService *service, const Inference *inference)
+void proof_service_start(Pool *pool, ProofService *service, Server *server)
 {
-    Pool *pool = inference->session->pool;
+    const Inference *inference = &server->inference;
     const char *gpu = inference->session->backend->gpu_model;
     json_t *server_info = json_pack("{s:s?,s:s}", "server_gpu", gpu, "server_engine", "minx " MINX_VERSION);
     json_t *versions = json_pack("{s:n,s:s,s:b,s:o}", "vllm_version", "gonka_poc_version", "minx " MINX_VERSION,
                                  "poc_validation_inference", true, "minx", build_info_json(pool, service, inference));
     service->server_info = json_own(pool, server_info);
     service->versions = json_own(pool, versions);
-}
-
-void proof_service_start(Pool *pool, ProofService *service, Server *server)
-{
-    proof_service_describe(service, &server->inference);
     service->jobs = job_manager_open(pool, server);
 }
 

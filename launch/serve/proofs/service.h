@@ -37,9 +37,6 @@ MUST_CHECK bool proof_service_open(const Session *session, ProofSettings setting
 MUST_CHECK bool proof_service_configure(ProofService *service, Inference *inference, EngineConfig *config,
                                         Error *error);
 
-/* Prepares what results and GET /versions say about the server. */
-void proof_service_describe(ProofService *service, const Inference *inference);
-
 /* Starts the job manager, on rank 0, once the server has its engine and its event loop. Free the pool only after the
  * engine has stopped. */
 void proof_service_start(Pool *pool, ProofService *service, Server *server);

@@ -200,10 +200,10 @@ Test(serve_text, the_model_s_stop_strings_end_an_output_in_both_programs)
     server_start(0, "scripted");
     for (int i = 0; i < COUNT_OF(cases); i++) {
         expect_output(cases[i].first, "", cases[i].text, "stop");
-        json_t *reply =
+        json_t *generated =
             json_parse_or_fail(shell_ok("minx-generate scripted --ids %d --json", BYTE(cases[i].first)).out);
-        cr_expect_str_eq(TEXT_AT(reply, "text"), cases[i].text);
-        cr_expect_str_eq(TEXT_AT(reply, "finish_reason"), "stop");
+        cr_expect_str_eq(TEXT_AT(generated, "text"), cases[i].text);
+        cr_expect_str_eq(TEXT_AT(generated, "finish_reason"), "stop");
     }
     expect_output('b', ", 'stop': 'ND'", "oE", "stop");
     expect_output('b', ", 'stop': '!xz'", "oEND!x", "stop");
