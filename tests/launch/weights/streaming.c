@@ -1,4 +1,4 @@
-/* Weights that are read as they are needed give the same bits, within the budget. */
+/* Weight streaming gives the same bits as resident weights, within the memory budget. */
 #include <stdlib.h>
 
 #include "core/math/rng.h"
@@ -13,8 +13,8 @@ SHELL_SUITE(streaming);
 
 enum { LENGTH = 21, PROMPT = 17 };
 
-/* A prompt and then single tokens, with `spare` bytes for weights beyond the least; a negative number leaves them all
- * resident. */
+/* Returns the logits, [LENGTH, vocab], of a prefill and then single decoding steps. The weights get `spare` bytes more
+ * than the smallest offload plan needs, or all stay resident if that is negative. */
 static float *logits_within(ModelSource *source, const Model *model, TestBackend kind, int64_t spare, bool *streamed)
 {
     Pool pool = {0};
@@ -51,14 +51,18 @@ static float *logits_within(ModelSource *source, const Model *model, TestBackend
         ids[i] = i * i * 37 % (int32_t)model->vocab_size;
     scorer.encoder_inputs = (EncoderInputs){&(EncoderInput){PROMPT, ids}, model->encoder.mode != ENCODER_NONE};
     float *logits = POOL_NEW(test_pool(), float, LENGTH * model->vocab_size);
-    for (Range run = {0, PROMPT}; run.first < LENGTH; run = (Range){range_end(run), 1})
-        memcpy(logits + run.first * model->vocab_size, scorer_logits(&scorer, (Tokens){ids + run.first, run.count}),
-               (size_t)(run.count * model->vocab_size) * sizeof(float));
+    Range chunk = {0, PROMPT};
+    while (chunk.first < LENGTH) {
+        const float *chunk_logits = scorer_logits(&scorer, (Tokens){ids + chunk.first, chunk.count});
+        memcpy(logits + chunk.first * model->vocab_size, chunk_logits,
+               (size_t)(chunk.count * model->vocab_size) * sizeof(float));
+        chunk = (Range){range_end(chunk), 1};
+    }
     pool_free(&pool);
     return logits;
 }
 
-static void offload_plans_check(const char *folder, int draws)
+static void offload_plans_check(const char *folder, int plan_count)
 {
     ModelSource source;
     Model model;
@@ -67,19 +71,22 @@ static void offload_plans_check(const char *folder, int draws)
               model_from_config(test_pool(), source.config, &model, test_error()) &&
               source_open_weights(test_pool(), &log, &model, &source, test_error()));
     bool streamed;
-    int streams = 0;
+    int streamed_plans = 0;
     const float *expected = logits_within(&source, &model, TEST_NATIVE, -1, &streamed);
     cr_assert(!streamed);
-    for (int seed = 0; seed < draws; seed++) {
+    for (int seed = 0; seed < plan_count; seed++) {
         Rng rng = rng_create(folder, seed);
-        TestBackend kind = seed == 1 ? TEST_CUDA_MPI : seed % 3 == 2 ? TEST_DEFERRED : TEST_NATIVE;
+        TestBackend kind = seed % 3 == 2 ? TEST_DEFERRED : TEST_NATIVE;
+        if (seed == 1)
+            kind = TEST_CUDA_MPI;
         int64_t spare = seed < 2 ? 0 : rng_integer(&rng, 0, source.container->files->bytes);
         const float *found = logits_within(&source, &model, kind, spare, &streamed);
         cr_assert(memcmp(found, expected, (size_t)(LENGTH * model.vocab_size) * sizeof(float)) == 0, "%s, seed %d",
                   folder, seed);
-        streams += streamed;
+        if (streamed)
+            streamed_plans++;
     }
-    cr_expect_geq(streams, draws / 4, "%s", folder);
+    cr_expect_geq(streamed_plans, plan_count / 4, "%s", folder);
 }
 
 #define MODEL_MAKE(folder, keys)                                                                            \
@@ -87,7 +94,7 @@ static void offload_plans_check(const char *folder, int draws)
              "-run --set 'model.config={vocab_size: 301, " keys "}' && minx-convert " folder "-run " folder \
              " --to container")
 
-Test(streaming, logits_are_the_same_however_the_weights_are_divided)
+Test(streaming, logits_are_the_same_under_every_offload_plan)
 {
     MODEL_MAKE("dense", "model_type: qwen2, tie_word_embeddings: true, hidden_size: 72, intermediate_size: 100, "
                         "num_hidden_layers: 2, num_attention_heads: 6, num_key_value_heads: 3");
@@ -103,21 +110,21 @@ Test(streaming, logits_are_the_same_however_the_weights_are_divided)
     offload_plans_check("t5", 8);
 }
 
-/* In MiB, as the refusal states it. */
-static int floor_of(const char *command)
+/* Returns the smallest budget that works, which the error for a smaller one states. */
+static int min_budget_mib(const char *command)
 {
     ShellRun run = shell_run("%s --memory-budget 1MiB", command);
     expect_exit(run, 2, "the smallest that works is --memory-budget ");
     return (int)strtol(strstr(run.err, "--memory-budget ") + strlen("--memory-budget "), NULL, 10);
 }
 
-/* The last of its kind from rank 0. */
+/* Returns rank 0's last event of this kind. */
 static json_t *event_find(const char *kind)
 {
     json_t *found = NULL;
     char *text = text_get("events").bytes;
-    for (char *line; (line = strsep(&text, "\n")) && line[0];) {
-        json_t *event = json_parse_or_fail(line);
+    while (text && *text) {
+        json_t *event = json_parse_or_fail(strsep(&text, "\n"));
         if (strcmp(TEXT_AT(event, "event"), kind) == 0 && !INTEGER_AT(event, "rank"))
             found = event;
     }
@@ -146,8 +153,10 @@ Test(streaming, a_larger_budget_reads_less_and_no_layout_changes_a_bit)
     MODEL_MAKE("model", WIDE "model_type: llama, intermediate_size: 1300");
     const char *expected = shell_ok(GENERATE).out;
     int64_t read = INT64_MAX;
-    for (int floor = floor_of(GENERATE), more = 0; more <= 40; more += 20) {
-        cr_expect_str_eq(run_within(GENERATE, floor + more).out, expected);
+    int min_budget = min_budget_mib(GENERATE);
+    /* With 40 MiB more than the minimum, the whole model is resident. */
+    for (int more = 0; more <= 40; more += 20) {
+        cr_expect_str_eq(run_within(GENERATE, min_budget + more).out, expected);
         int64_t now = INTEGER_AT(event_find("plan"), "plan.read_each_pass");
         cr_expect(now < read && (now == 0) == (more == 40));
         cr_expect_leq(llabs(INTEGER_AT(event_find("pass"), "bytes_read") - now), now / 4);
@@ -155,12 +164,12 @@ Test(streaming, a_larger_budget_reads_less_and_no_layout_changes_a_bit)
     }
     static const char *const layouts[] = {"mpirun -n 3 " GENERATE, "mpirun -n 2 " GENERATE " --pipeline 2"};
     for (int i = 0; i < COUNT_OF(layouts); i++) {
-        cr_expect_str_eq(run_within(layouts[i], floor_of(layouts[i])).out, expected);
+        cr_expect_str_eq(run_within(layouts[i], min_budget_mib(layouts[i])).out, expected);
         cr_expect_gt(INTEGER_AT(event_find("plan"), "plan.staging"), 0);
     }
     const char *eval = "head -c 300 text.txt > short.txt; minx-eval model --text short.txt --json";
-    cr_expect_str_eq(run_within(eval, floor_of(eval)).out, shell_ok("%s", eval).out);
-    expect_exit(shell_run("minx-generate model-run --prompt a --memory-budget %dMiB", floor_of(GENERATE)), 2,
+    cr_expect_str_eq(run_within(eval, min_budget_mib(eval)).out, shell_ok("%s", eval).out);
+    expect_exit(shell_run("minx-generate model-run --prompt a --memory-budget %dMiB", min_budget_mib(GENERATE)), 2,
                 "use minx-convert --to container");
 }
 
@@ -173,11 +182,12 @@ Test(streaming, a_server_reads_the_weights_once_for_a_whole_batch)
     json_t *expected = json_at(post_json(COMPLETIONS_ROUTE, request), "choices");
     server_stop();
     server_start(0, pool_format(test_pool(), "model --events events --memory-budget %dMiB",
-                                floor_of("minx-serve model --port 0")));
+                                min_budget_mib("minx-serve model --port 0")));
     expect_json_equal(json_at(post_json(COMPLETIONS_ROUTE, request), "choices"), expected);
     server_stop();
     int64_t each = INTEGER_AT(event_find("plan"), "plan.read_each_pass");
     int64_t all = INTEGER_AT(event_find("end"), "bytes_read");
+    /* Six tokens take at least six passes. One prompt after another would take 24. */
     cr_expect(all > 6 * each && all < 16 * each, "%lld bytes, and %lld in a pass", (long long)all, (long long)each);
 }
 
@@ -185,7 +195,8 @@ Test(streaming, a_server_goes_on_after_a_chmod_of_its_container)
 {
     static const char request[] = "{'prompt': 'a', 'max_tokens': 3, 'temperature': 0, 'logprobs': 1}";
     MODEL_MAKE("model", WIDE "model_type: llama, intermediate_size: 1300");
-    server_start(0, pool_format(test_pool(), "model --memory-budget %dMiB", floor_of("minx-serve model --port 0")));
+    server_start(0,
+                 pool_format(test_pool(), "model --memory-budget %dMiB", min_budget_mib("minx-serve model --port 0")));
     json_t *expected = json_at(post_json(COMPLETIONS_ROUTE, request), "choices");
     shell_ok("chmod -R go-rwx model && touch model/*");
     expect_json_equal(json_at(post_json(COMPLETIONS_ROUTE, request), "choices"), expected);
@@ -195,14 +206,15 @@ Test(streaming, a_server_goes_on_after_a_chmod_of_its_container)
 Test(streaming, only_the_experts_in_use_are_read)
 {
     MODEL_MAKE("model", WIDE "model_type: mixtral, intermediate_size: 96, num_local_experts: 24");
-    int64_t expert = (int64_t)3 * 96 * 384 * (int64_t)sizeof(float);
-    cr_expect_str_eq(run_within(GENERATE, floor_of(GENERATE) + 9).out, shell_ok(GENERATE).out);
+    enum { LAYERS = 4, TOP_K = 2, MATRICES = 3, INTERMEDIATE_SIZE = 96, HIDDEN_SIZE = 384 };
+    int64_t expert = (int64_t)MATRICES * INTERMEDIATE_SIZE * HIDDEN_SIZE * (int64_t)sizeof(float);
+    cr_expect_str_eq(run_within(GENERATE, min_budget_mib(GENERATE) + 9).out, shell_ok(GENERATE).out);
     cr_assert_eq(INTEGER_AT(event_find("plan"), "plan.read_each_pass"), 0);
     int64_t read = INTEGER_AT(event_find("pass"), "bytes_read");
-    cr_expect(read > 0 && read < (4 * 2 + 1) * expert, "%lld bytes", (long long)read);
+    cr_expect(read > 0 && read < (LAYERS * TOP_K + 1) * expert, "%lld bytes", (long long)read);
 }
 
-Test(streaming, a_file_that_changes_during_a_run_ends_it_after_sound_tokens)
+Test(streaming, a_file_that_changes_during_a_run_ends_it_before_any_wrong_token)
 {
     static const char *const cases[][2] = {
         {"printf x | dd of=model/weights-00001.bin bs=1 seek=9000000 conv=notrunc", "was changed while it was in use"},
@@ -210,11 +222,11 @@ Test(streaming, a_file_that_changes_during_a_run_ends_it_after_sound_tokens)
     };
     MODEL_MAKE("sound", WIDE "model_type: llama, intermediate_size: 1300");
     const char *generate = "minx-generate model --prompt a --ignore-eos --max-tokens";
-    int floor = floor_of(pool_format(test_pool(), "cp -r sound model; %s 2000", generate));
+    int min_budget = min_budget_mib(pool_format(test_pool(), "cp -r sound model; %s 2000", generate));
     for (int i = 0; i < COUNT_OF(cases); i++) {
         shell_ok("rm -rf model events text; cp -r sound model");
-        ShellRun run = shell_start(
-            pool_format(test_pool(), "exec %s 2000 --memory-budget %dMiB --events events > text", generate, floor));
+        ShellRun run = shell_start(pool_format(test_pool(), "exec %s 2000 --memory-budget %dMiB --events events > text",
+                                               generate, min_budget));
         file_wait("text");
         shell_ok("%s", cases[i][0]);
         shell_finish(&run);
