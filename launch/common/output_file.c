@@ -69,7 +69,7 @@ static bool is_standard_stream(const struct stat *status)
            (fstat(STDERR_FILENO, &stream) == 0 && is_same_file(&stream, status));
 }
 
-/* Reads up to HEAD_BYTES, or returns false and sets errno. A write-protected file fails too, since it is meant to stay.
+/* Reads up to HEAD_BYTES, or returns false and sets errno. It refuses a write-protected file, which is meant to stay.
  */
 static bool head_read(const char *path, Text *head)
 {

@@ -112,8 +112,8 @@ static Engine *engine_from_checkpoint(Pool *pool, const World *world, TestProble
 
 static int64_t expected_cached_tokens(TestProblem problem)
 {
-    /* The step that stops short of the second spliced input has room to admit the second request, which so finds only
-     * two blocks. */
+    /* The step that stops short of the second spliced input has room to admit the second request, which therefore finds
+     * only two blocks. */
     if (problem.model.splices)
         return 2 * (int64_t)KV_BLOCK_SIZE;
     bool has_cross_attention = problem.batch.encoder_length > 0;
@@ -252,8 +252,7 @@ static void matrices_stay_in_their_stored_types_and_lose_no_bit(const World *wor
     pool_free(&pool);
 }
 
-/* Gives the toy model its rows of features. The second spliced input lies across the end of a step and of a KV block.
- */
+/* Gives the toy model its features. The second spliced input lies across the end of a step and of a KV block. */
 static void completion_add_features(Pool *pool, ModelFixture *fixture, Completion *completion)
 {
     const EncoderConfig *encoder = &fixture->model.encoder;

@@ -63,7 +63,7 @@ typedef struct {
 static bool unsupported_key_fail(const char *key, Error *error)
 {
     return FAIL_INPUT(error,
-                      "generation_config.json: %s is not supported, and would change the reply; to do without it, "
+                      "generation_config.json: %s is not supported, and would change the output; to do without it, "
                       "give " OVERRIDE " '{\"%s\": null}'",
                       key, key);
 }
@@ -256,7 +256,7 @@ static bool override_apply(Pool *pool, json_t *object, const char *override, Err
         if (string_list_contains(known, key) || (json_is_null(value) && json_object_get(object, key)))
             continue;
         const char *closest = text_closest_match(key, known);
-        return FAIL_INPUT(error, OVERRIDE ": '%.200s' is no key that changes a reply; %s", key,
+        return FAIL_INPUT(error, OVERRIDE ": '%.200s' is no key that changes the output; %s", key,
                           closest ? pool_format(pool, "did you mean '%s'?", closest) : "leave it out");
     }
     json_object_update(object, changes);

@@ -43,8 +43,7 @@ static bool stop_contains(const StopString *stop, Text name)
     return name.size && memmem(stop->text.bytes, (size_t)stop->text.size, name.bytes, (size_t)name.size);
 }
 
-/* Returns the offset that lies `size` bytes before the end of the text, counting the hidden tokens that this stop sees.
- */
+/* Returns the offset that lies `size` bytes before the text's end, counting the hidden tokens that this stop sees. */
 static int64_t offset_before(const Detokenizer *detokenizer, const StopString *stop, int64_t size)
 {
     int64_t end = detokenizer->text.size;

@@ -32,7 +32,6 @@ static inline int64_t prompt_decoder_length(const Inference *inference, Tokens p
     return prompt_goes_to_encoder(inference) ? 1 : prompt.count;
 }
 
-/* For an encoder-decoder model, makes the prompt the request's encoder input, and the decoder's start token its prompt.
- */
+/* For an encoder-decoder model, the prompt becomes the encoder input, and the decoder's start token the prompt. */
 void prompt_move_to_encoder(Pool *pool, const Inference *inference, const GenerationConfig *config,
                             EngineRequest *request);

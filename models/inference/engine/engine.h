@@ -16,8 +16,7 @@
 
 typedef struct Engine Engine;
 
-/* Collective. Allocates the KV cache and the activations for a plan of TASK_GENERATE. Free the pool on every rank at
- * once.
+/* Collective. Allocates the KV cache and the activations for TASK_GENERATE. Free the pool on every rank at once.
  *
  * The engine borrows `weights`, which must outlive it. They come from model_loader_load, or from a trainer with the
  * same placement. Only the first data-parallel replica of the model does any work, so it refuses weights that FSDP

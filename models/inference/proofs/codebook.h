@@ -22,6 +22,5 @@ MUST_CHECK bool codebook_read(const char *path, Codebook *codebook, Error *error
 
 Digest codebook_digest(const Codebook *codebook);
 
-/* Sets `scores` to a unit vector's cosine similarity with each point. Returns the best point, and on a tie the lower.
- */
+/* Sets `scores` to a unit vector's cosine similarity with each point. Returns the best, and on a tie the lower. */
 int codebook_nearest(const Codebook *codebook, const float *vector, float scores[CODEBOOK_POINTS]);

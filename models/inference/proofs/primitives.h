@@ -38,7 +38,6 @@ float *hidden_state_sample(Pool *pool, const float *state, int64_t width, uint32
 /* Applies a Householder reflection, whose vector has seeded normal values. */
 void vector_reflect(float *x, int64_t count, uint32_t seed);
 
-/* The encoding is little-endian fp16 in padded base64. Decoding fails unless the text is exactly `count` finite values.
- */
+/* The encoding is little-endian fp16 in padded base64. Decoding fails unless it has exactly `count` finite values. */
 char *vector_encode(Pool *pool, const float *x, int64_t count);
 bool vector_decode(const char *text, float *x, int64_t count);

@@ -185,9 +185,10 @@ Proof *proof_create(Pool *pool, const ProofChallenge *challenge, int64_t nonce, 
         .priority = PRIORITY_BACKGROUND,
         .custom_input = &proof->input.base,
     };
+    int64_t debug_floats = steps * CODEBOOK_WIDTH;
     if (challenge->scheme == SCHEME_PREFILL)
         proof->vectors = POOL_NEW(pool, float, challenge->k_dim);
     else if (challenge->debug)
-        proof->vectors = POOL_NEW(pool, float, CODEBOOK_WIDTH *steps);
+        proof->vectors = POOL_NEW(pool, float, debug_floats);
     return proof;
 }

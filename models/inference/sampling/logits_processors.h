@@ -1,6 +1,5 @@
 /* The logits processors of transformers, under their names in generation_config.json. They become a token bitmask and
- * biases for the sampling kernel. Each is a function of the sequence so far, and so of neither the layout nor the load.
- */
+ * biases for the sampling kernel. Each depends only on the sequence so far, and not on the layout or the load. */
 #pragma once
 
 #include "data/tokenizers/tokenizer.h"

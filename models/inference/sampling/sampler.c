@@ -19,8 +19,8 @@ struct TokenSampler {
     SampleSettings *settings; /* [rows] */
     int32_t *masks;           /* [rows, words] */
     LogitAdjustment **tables; /* for each launch of a batch, allocated when first needed */
-    int32_t
-        *adjustment_index; /* [vocab_size]: while a row is added, 1 + the index of each id's adjustment; otherwise 0 */
+    /* [vocab_size]: while a row is added, 1 + the index of each id's adjustment. It is otherwise 0. */
+    int32_t *adjustment_index;
     TokenLogprob *tokens, *top;
 
     /* These describe the current batch. */

@@ -114,7 +114,7 @@ Test(generation_config, what_cannot_be_obeyed_is_refused_by_name)
     expect_exit(shell_run("minx-serve tiny --port 0"), 2, "num_beams is not supported");
     expect_exit(shell_run(GENERATE "--override-generation-config '[]'"), 2, "takes a JSON object");
     expect_exit(shell_run(GENERATE "--override-generation-config '{\"num_beam\": null}'"), 2,
-                "'num_beam' is no key that changes a reply; did you mean 'num_beams'?");
+                "'num_beam' is no key that changes the output; did you mean 'num_beams'?");
     generated_ids("--max-tokens 1 --override-generation-config '{\"num_beams\": null}'");
 
     config_put("{'typical_p': 0.9, 'num_beams': 1, 'length_penalty': 2.0, 'use_cache': false, 'token_healing': false, "
