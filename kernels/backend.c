@@ -58,19 +58,19 @@ typedef struct {
     Backend *backend;
     void *memory;
     int64_t bytes;
-} Reservation;
+} DeviceAllocation;
 
 static void reservation_release(void *object)
 {
-    Reservation *reservation = object;
+    DeviceAllocation *reservation = object;
     backend_synchronize(reservation->backend, STREAM_COMPUTE);
     reservation->backend->release(reservation->backend, reservation->memory, reservation->bytes);
 }
 
 bool backend_reserve(Pool *pool, Backend *backend, int64_t bytes, Arena *arena, Error *error)
 {
-    Reservation *reservation = POOL_NEW(pool, Reservation, 1);
-    *reservation = (Reservation){backend, backend->allocate(backend, bytes), bytes};
+    DeviceAllocation *reservation = POOL_NEW(pool, DeviceAllocation, 1);
+    *reservation = (DeviceAllocation){backend, backend->allocate(backend, bytes), bytes};
     if (!reservation->memory)
         return FAIL_RUN(error, "cannot allocate %s of %s memory", number_format_size(bytes).text, backend->device_name);
     pool_defer(pool, reservation_release, reservation);

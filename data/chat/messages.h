@@ -4,8 +4,9 @@
 
 #include "data/chat/format.h"
 
-/* Replaces the chat's messages and tools by normalized copies that last as long as the pool; docs/chat.md has the
- * rules. Tools may also be among the variables. With `has_images`, content keeps its parts, for image_chat_normalize.
+/* Replaces the chat's messages and tools by normalized copies that last as long as the pool;
+ * docs/reference/chat-templates.md has the rules. Tools may also be among the variables. With `has_images`, content
+ * keeps its parts, for image_chat_normalize.
  */
 MUST_CHECK bool messages_normalize(Pool *pool, const ChatFormat *format, bool has_images, Chat *chat, Error *error);
 

@@ -1,6 +1,6 @@
 /* Chat templates: renders a conversation into the prompt text that a model was trained to read, as transformers'
  * apply_chat_template does. data/jinja is the interpreter. A template is untrusted, so its work is bounded;
- * docs/chat.md has the language and the limits. */
+ * docs/reference/chat-templates.md has the language and the limits. */
 #pragma once
 
 #include <jansson.h>

@@ -16,12 +16,12 @@ typedef struct {
 typedef struct {
     Backend *backend;
     bool fast;
-} Column;
+} TableColumn;
 
 typedef struct {
     const Session *session;
     const Settings *settings;
-    Column *columns;
+    TableColumn *columns;
     int column_count;
     json_t *checks;
     Error first_failure;
@@ -34,7 +34,7 @@ static void backend_release(void *backend)
 
 static void column_add(KernelAudit *audit, Backend *backend, bool fast)
 {
-    POOL_APPEND(audit->session->pool, audit->columns, audit->column_count, ((Column){backend, fast}));
+    POOL_APPEND(audit->session->pool, audit->columns, audit->column_count, ((TableColumn){backend, fast}));
 }
 
 /* Adds the session's backend, and unless the user chose one, every instruction set that this processor has. */
@@ -58,7 +58,7 @@ static void columns_find(KernelAudit *audit)
     }
 }
 
-static const char *numerics_of(Column column)
+static const char *numerics_of(TableColumn column)
 {
     return column.fast ? "fast" : "exact";
 }
@@ -70,7 +70,7 @@ static const char *verdict_of(const KernelReport *report)
     return report->worst > 0.0 ? "within_tolerance" : "identical";
 }
 
-static bool cell_check(KernelAudit *audit, const KernelCase *kernel, Column column, Error *error)
+static bool cell_check(KernelAudit *audit, const KernelCase *kernel, TableColumn column, Error *error)
 {
     KernelReport report;
     const char *name = column.backend->kernels_name;
@@ -100,7 +100,7 @@ static void heading_print(const KernelAudit *audit)
     if (backend_is_gpu(session->backend))
         session_print(session, "cuda is %s, with %s\n\n", session->backend->gpu_model, session->backend->libraries);
     session_print(session, "%-20s", "kernel");
-    for (const Column *column = audit->columns; column < audit->columns + audit->column_count; column++)
+    for (const TableColumn *column = audit->columns; column < audit->columns + audit->column_count; column++)
         session_print(session, "%16s",
                       pool_format(session->pool, "%s %s", column->backend->kernels_name, numerics_of(*column)));
     session_print(session, "\n");

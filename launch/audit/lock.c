@@ -30,7 +30,7 @@ static bool recipe_lock(const Session *session, const LockSettings *settings, js
         return false;
     if (settings->fork)
         job->recipe.fork = settings->fork;
-    return lock_of_run(session_lock_site(session), job, NULL, lock, error);
+    return lock_of_run(session_lock_context(session), job, NULL, lock, error);
 }
 
 static bool model_lock(const Session *session, const char *name, json_t **lock, Error *error)
@@ -40,7 +40,7 @@ static bool model_lock(const Session *session, const char *name, json_t **lock, 
     ModelAssets *assets = POOL_NEW(session->pool, ModelAssets, 1);
     bool opened = model_open(session, (OpenModelOptions){name}, &source, &model, assets, error);
     return world_all_ok(session->world, opened, error) &&
-           lock_of_model(session_lock_site(session), &source, &model, assets, lock, error);
+           lock_of_model(session_lock_context(session), &source, &model, assets, lock, error);
 }
 
 static bool lock_run(const Session *session, const void *raw_settings, Error *error)
@@ -56,7 +56,7 @@ static bool lock_run(const Session *session, const void *raw_settings, Error *er
     else if (settings->subject)
         ok = model_lock(session, settings->subject, &lock, error);
     else
-        lock = lock_of_build(session_lock_site(session));
+        lock = lock_of_build(session_lock_context(session));
     if (!ok)
         return false;
     session_print_json_as(session, lock, JSON_INDENT(2));

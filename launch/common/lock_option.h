@@ -12,7 +12,7 @@
             .metavar = "FILE", .help = "refuse to run if anything differs from this lock" \
     }
 
-static inline LockContext session_lock_site(const Session *session)
+static inline LockContext session_lock_context(const Session *session)
 {
     return (LockContext){
         .pool = session->pool, .log = session->log, .world = session->world, .backend = session->backend};

@@ -113,9 +113,9 @@ static bool folder_fill(Pool *pool, const char *from, const char *to, const char
 static bool output_publish(Conversion *conversion, const char *path, const char *out, Error *error)
 {
     Pool *pool = conversion->pool;
-    Permissions permissions = source_audience(pool, &conversion->source, out);
+    Permissions permissions = source_permissions(pool, &conversion->source, out);
     permissions_restrict_folder(permissions, path);
-    source_audience_log(conversion->log, permissions, conversion->settings->out);
+    source_permissions_log(conversion->log, permissions, conversion->settings->out);
     const char *last = conversion->target == TO_CHECKPOINT ? CHECKPOINT_MANIFEST : CONFIG_FILE;
     bool is_free = output_is_free(pool, out);
     bool ok = true;

@@ -23,7 +23,7 @@ static bool rows_produce(void *context, const Slice *slice, Range rows, float *v
     chunk.first_row = rows.first;
     if (!source_read_on_host(&state->conversion->source, &chunk, error))
         return false;
-    reference_fingerprint(NULL, &(FingerprintArgs){&state->fingerprint, slice_patch(&chunk, 0)});
+    reference_fingerprint(NULL, &(FingerprintArgs){&state->fingerprint, slice_region(&chunk, 0)});
     json_object_set_new(state->manifest, "fingerprint", json_string(fingerprint_text(state->fingerprint).text));
     return conversion_check_values(state->conversion, strchr(chunk.name, '/') + 1, values, tensor_numel(chunk.values),
                                    error);

@@ -63,7 +63,7 @@ static bool tokens_read(const Inference *inference, const TensorFile *file, cons
 }
 
 /* As in transformers, an encoder-decoder model's encoder reads input_ids, and its logits follow decoder_input_ids. */
-static bool language_inputs_read(const Inference *inference, const TensorFile *file, InputFile *inputs, Error *error)
+static bool language_inputs_read(const Inference *inference, const TensorFile *file, LogitsInputs *inputs, Error *error)
 {
     bool is_encoder_decoder = encoder_reads_prompts(&inference->model.encoder);
     const char *name = is_encoder_decoder ? "decoder_input_ids" : "input_ids";
@@ -94,7 +94,8 @@ static bool language_inputs_read(const Inference *inference, const TensorFile *f
 }
 
 /* To a classifier, each image is a sequence of one token. */
-static bool classifier_inputs_read(const Inference *inference, const TensorFile *file, InputFile *inputs, Error *error)
+static bool classifier_inputs_read(const Inference *inference, const TensorFile *file, LogitsInputs *inputs,
+                                   Error *error)
 {
     int64_t images = 0;
     if (!pixel_values_count(inference, tensor_file_find(file, "pixel_values"), &images, error))
@@ -131,7 +132,7 @@ static bool unused_inputs_check(const Model *model, const TensorFile *file, Erro
     return true;
 }
 
-static bool expected_logits_check(const Model *model, const char *path, const InputFile *inputs, Error *error)
+static bool expected_logits_check(const Model *model, const char *path, const LogitsInputs *inputs, Error *error)
 {
     const StoredTensor *expected = inputs->expected_logits;
     const StoredTensor *spec = &inputs->logits_spec;
@@ -145,11 +146,11 @@ static bool expected_logits_check(const Model *model, const char *path, const In
                       (long long)model->vocab_size);
 }
 
-bool input_file_read(const Inference *inference, const char *path, InputFile *inputs, Error *error)
+bool input_file_read(const Inference *inference, const char *path, LogitsInputs *inputs, Error *error)
 {
     const Model *model = &inference->model;
     TensorFile file;
-    *inputs = (InputFile){0};
+    *inputs = (LogitsInputs){0};
     if (!tensor_file_open(inference->session->pool, path, &file, error) || !unused_inputs_check(model, &file, error))
         return false;
     bool ok = vision_is_classifier(model->vision) ? classifier_inputs_read(inference, &file, inputs, error)

@@ -13,6 +13,6 @@ typedef struct {
 
     StoredTensor logits_spec;            /* the name, dtype and shape that the logits have */
     const StoredTensor *expected_logits; /* the file's own, or NULL */
-} InputFile;
+} LogitsInputs;
 
-MUST_CHECK bool input_file_read(const Inference *inference, const char *path, InputFile *inputs, Error *error);
+MUST_CHECK bool input_file_read(const Inference *inference, const char *path, LogitsInputs *inputs, Error *error);

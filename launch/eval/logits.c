@@ -11,12 +11,12 @@
 typedef struct {
     const EvalSettings *settings;
     Inference inference;
-    InputFile inputs;
+    LogitsInputs inputs;
     float *logits; /* [sequences * length, vocab_size] */
 } LogitsEval;
 
 /* Returns the most rows that the encoder reads for any one sequence. */
-static int64_t max_encoder_rows(const InputFile *inputs, const Model *model)
+static int64_t max_encoder_rows(const LogitsInputs *inputs, const Model *model)
 {
     int64_t rows = inputs->encoder_length;
     for (int64_t i = 0; inputs->images && i < inputs->sequences; i++)
@@ -26,7 +26,7 @@ static int64_t max_encoder_rows(const InputFile *inputs, const Model *model)
 
 static void sequence_compute(LogitsEval *eval, Scorer *scorer, int64_t sequence)
 {
-    const InputFile *inputs = &eval->inputs;
+    const LogitsInputs *inputs = &eval->inputs;
     int64_t vocab_size = eval->inference.model.vocab_size;
     EncoderInput encoder_ids = {.rows = inputs->encoder_length};
     scorer->num_computed_tokens = 0;
@@ -134,7 +134,7 @@ bool eval_logits(const Session *session, const EvalSettings *settings, Error *er
     LogitsEval *eval = POOL_NEW(session->pool, LogitsEval, 1);
     eval->settings = settings;
     Inference *inference = &eval->inference;
-    InputFile *inputs = &eval->inputs;
+    LogitsInputs *inputs = &eval->inputs;
     if (!inference_open(session, &settings->inference, false, inference, error) ||
         !world_all_ok(session->world, input_file_read(inference, settings->inputs, inputs, error), error))
         return false;

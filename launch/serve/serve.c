@@ -198,7 +198,7 @@ static bool engine_start(const Session *session, const ServeSettings *settings, 
     if (!world_all_ok(session->world, ok, error))
         return false;
 
-    EngineConfig config = settings->limits;
+    EngineConfig config = settings->engine;
     config.host_reserve = request_memory_reserved(settings);
     if (server->proofs && !proof_service_configure(server->proofs, inference, &config, error))
         return false;

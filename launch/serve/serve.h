@@ -16,7 +16,7 @@ typedef struct {
     const char *host, *served_model_name, *generation_override;
     AccessSettings access;
     int64_t port, max_queue, request_memory;
-    EngineConfig limits;
+    EngineConfig engine;
     double client_timeout;
     ProofSettings proofs;
 } ServeSettings;

@@ -112,7 +112,7 @@ static bool train(const Session *session, const void *untyped, Error *error)
         return FAIL_INPUT(error, "--ranks goes with --dry-run; to train on %lld ranks, use mpirun -n %lld",
                           (long long)given->ranks, (long long)given->ranks);
     TrainJob *job = POOL_NEW(session->pool, TrainJob, 1);
-    RunLockState lock_state = {.context = session_lock_site(session)};
+    RunLockState lock_state = {.context = session_lock_context(session)};
     json_t *locked = NULL;
     if (!lock_option_read(session, given->locked, &locked, error) || !job_open(session, given, job, error))
         return false;

@@ -51,16 +51,16 @@ static bool chunk_add(const TrainJob *job, const ModelSource *source, int parame
     for (int i = 0; !spec->frozen && i < COUNT_OF(moment_groups); i++) {
         Slice moment = chunk;
         moment.name = pool_format(&pool, "%s%s", moment_groups[i], strchr(chunk.name, '/'));
-        reference_fingerprint(NULL, &(FingerprintArgs){sum, slice_patch(&moment, 0)});
+        reference_fingerprint(NULL, &(FingerprintArgs){sum, slice_region(&moment, 0)});
     }
     bool ok = true;
     if (parameter < job->pretrained_part.parameter_count) {
         ok = source_read_on_host(source, &chunk, error);
     } else {
-        TensorRegion region = slice_patch(&chunk, random_key((uint64_t)job->recipe.seed, "initialise"));
+        TensorRegion region = slice_region(&chunk, random_key((uint64_t)job->recipe.seed, "initialise"));
         reference_init_normal(NULL, &(InitNormalArgs){region, spec->init_mean, spec->init_std});
     }
-    reference_fingerprint(NULL, &(FingerprintArgs){sum, slice_patch(&chunk, 0)});
+    reference_fingerprint(NULL, &(FingerprintArgs){sum, slice_region(&chunk, 0)});
     pool_free(&pool);
     return ok;
 }

@@ -110,9 +110,9 @@ static bool checkpoints_inherit_permissions(RunOutput *output, const StartPoint 
         return false;
     }
     const char *folder = path_join(pool, output->lock.path, CHECKPOINTS_FOLDER);
-    Permissions permissions = source_audience(pool, &source, folder);
+    Permissions permissions = source_permissions(pool, &source, folder);
     permissions_restrict(permissions, folder);
-    source_audience_log(output->log, permissions, folder_lock_rewrite_paths(pool, &output->lock, folder));
+    source_permissions_log(output->log, permissions, folder_lock_rewrite_paths(pool, &output->lock, folder));
     return true;
 }
 

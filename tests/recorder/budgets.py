@@ -8,7 +8,7 @@ from pathlib import Path
 
 PATH = Path(__file__).with_name("budgets.toml")
 HEADER = """\
-# The most that tests/recorder/run.sh allows of each count; docs/gpu-checks.md says what they mean.
+# The most that tests/recorder/run.sh allows of each count; docs/design/gpu-checks.md says what they mean.
 # A count that is not listed must be 0. After a change for the better, run.sh --write sets them 2% above the counts.
 """
 MARGIN = 1.02

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Holds the nvcc-built module to the budgets in budgets.toml, with no GPU: its calls in full-size steps, and the
-# instructions in its tensor-core loops. See docs/gpu-checks.md.
+# instructions in its tensor-core loops. See docs/design/gpu-checks.md.
 # Usage: tests/recorder/run.sh [--details] [--write]
 set -euo pipefail
 # shellcheck source=launch/setup.sh

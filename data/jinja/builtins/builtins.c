@@ -37,7 +37,7 @@ const Builtin *builtin_lookup(Jinja *jinja, BuiltinKind kind, Value name, bool n
     const char *closest = text_closest_match(word, known);
     jinja_fail(jinja, "unknown %s '%s'; %s", kind == BUILTIN_FILTER ? "filter" : "test", word,
                closest ? pool_format(jinja->pool, "did you mean '%s'?", closest)
-                       : "docs/chat.md lists those supported");
+                       : "docs/reference/chat-templates.md lists those supported");
 }
 
 static void arguments_bind(Jinja *jinja, const Builtin *builtin, BuiltinCall *call, Value positional, Value named)

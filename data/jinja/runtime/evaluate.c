@@ -170,7 +170,8 @@ static Value call_evaluate(Jinja *jinja, JinjaScope *scope, const AstNode *node)
     Value callee = child_evaluate(jinja, scope, node, 0);
     CallArguments arguments = arguments_evaluate(jinja, scope, node);
     if (callee.kind == VALUE_UNDEFINED)
-        jinja_fail(jinja, "there is no function or method '%.*s' here; docs/chat.md lists those supported",
+        jinja_fail(jinja,
+                   "there is no function or method '%.*s' here; docs/reference/chat-templates.md lists those supported",
                    STRING_PRINTF_ARGS(callee));
     jinja->operation = "()";
     const JinjaFunction *function = value_expect(jinja, callee, VALUE_FUNCTION).function;

@@ -1,4 +1,5 @@
-/* The files that define a tokenizer, held in memory, and the config that tokenizer_config.json and its companions give.
+/* The files that define a tokenizer, held in memory, and the config that tokenizer_config.json and the files beside it
+ * give.
  */
 #pragma once
 

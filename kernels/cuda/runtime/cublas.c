@@ -37,7 +37,7 @@ typedef struct {
     cublasLtMatrixLayout_t layouts[OPERANDS];
     bool has_algorithm;
     cublasLtMatmulAlgo_t algorithm;
-} Plan;
+} CublasPlan;
 
 /* In serving the rows change with every step, so the cache holds a model's matmuls at several hundred row counts. It
  * is set-associative: a shape may take any of the WAYS slots from its hash on. */
@@ -49,7 +49,7 @@ struct Cublas {
         CUBLAS_FUNCTIONS(FUNCTION_MEMBER)
     } call;
     cublasLtHandle_t handle;
-    Plan plans[PLANS];
+    CublasPlan plans[PLANS];
     uint64_t evictions;
 };
 
@@ -79,7 +79,7 @@ static void status_check(const Cublas *cublas, cublasStatus_t status)
         gpu_fail("multiplying with cuBLAS", cublas->call.GetStatusString(status));
 }
 
-static void plan_clear(const Cublas *cublas, Plan *plan)
+static void plan_clear(const Cublas *cublas, CublasPlan *plan)
 {
     for (int i = 0; plan->operation && i < OPERANDS; i++)
         status_check(cublas, cublas->call.MatrixLayoutDestroy(plan->layouts[i]));
@@ -98,7 +98,7 @@ void cublas_close(Cublas *cublas)
 }
 
 /* Chooses by cuBLAS's own heuristic, never by timing, which would not be reproducible. Partial sums stay fp32. */
-static void algorithm_choose(const Cublas *cublas, Plan *plan)
+static void algorithm_choose(const Cublas *cublas, CublasPlan *plan)
 {
     const struct {
         cublasLtMatmulPreferenceAttributes_t name;
@@ -131,7 +131,7 @@ static void algorithm_choose(const Cublas *cublas, Plan *plan)
     plan->algorithm = best.algo;
 }
 
-static void plan_make(const Cublas *cublas, Plan *plan, const Shape *shape)
+static void plan_make(const Cublas *cublas, CublasPlan *plan, const Shape *shape)
 {
     plan->shape = *shape;
     status_check(cublas, cublas->call.MatmulDescCreate(&plan->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
@@ -150,12 +150,12 @@ static void plan_make(const Cublas *cublas, Plan *plan, const Shape *shape)
     algorithm_choose(cublas, plan);
 }
 
-static const Plan *plan_find(Cublas *cublas, const Shape *shape)
+static const CublasPlan *plan_find(Cublas *cublas, const Shape *shape)
 {
     uint64_t hash = 0;
     for (int i = 0; i < OPERANDS; i++)
         hash = random_bits(hash, (uint64_t)(shape->operands[i].rows << 32 ^ shape->operands[i].columns));
-    Plan *plan = NULL;
+    CublasPlan *plan = NULL;
     for (uint64_t way = 0; way < WAYS && (!plan || plan->operation); way++) {
         plan = &cublas->plans[(hash + way) % PLANS];
         if (plan->operation && memcmp(&plan->shape, shape, sizeof *shape) == 0)
@@ -189,7 +189,7 @@ bool cublas_matmul(Gpu *gpu, const FastMatmul *matmul)
     operand_describe(&shape, LEFT, matmul->b, matmul->b_transposed);
     operand_describe(&shape, RIGHT, matmul->a, matmul->a_transposed);
     operand_describe(&shape, RESULT, matmul->out, false);
-    const Plan *plan = plan_find(cublas, &shape);
+    const CublasPlan *plan = plan_find(cublas, &shape);
     if (!plan->has_algorithm)
         return false;
     float alpha = 1.0f;

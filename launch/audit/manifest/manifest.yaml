@@ -481,13 +481,13 @@ algorithms:
     revision: "5.2"
     licence: Apache-2.0
     where: data/files/dataset_card.c
-    differs: docs/data-files.md has the rules, which also keep folders of texts and of source code whole
+    differs: docs/reference/data-files.md has the rules, which also keep folders of texts and of source code whole
   - name: Jinja templates
     source: https://github.com/pallets/jinja
     revision: "3.1.6"
     licence: BSD-3-Clause
     where: data/jinja
-    differs: an interpreter of the part that chat templates use; docs/chat.md lists the differences
+    differs: an interpreter of the part that chat templates use; docs/reference/chat-templates.md lists the differences
   - name: Image resampling and orientation
     source: Pillow, https://github.com/python-pillow/Pillow, src/libImaging/Resample.c
     revision: "13.0.0"

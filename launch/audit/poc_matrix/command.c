@@ -1,6 +1,6 @@
 /* minx-audit poc-matrix: an acceptance test for a node that gives proofs of compute. It takes a prover through
  * scenarios in which the two schemes and inference are switched on and off. Each scenario is a row of the matrix, with
- * two cells: one is judged by the prover itself, and the other by a second server. */
+ * two cells: one is validated by the prover itself, and the other by a second server. */
 #include "launch/audit/commands.h"
 
 #include <curl/curl.h>

@@ -224,13 +224,13 @@ static bool phases_run(ScenarioRun *run, const Scenario *scenario, Error *error)
     return ok;
 }
 
-/* What a judge has found, over both schemes. */
+/* What the checking node has found, over both schemes. */
 typedef struct {
     json_int_t scored, mismatches;
     double max_distance;
 } ValidationTotals;
 
-static bool artifacts_validate(ScenarioRun *run, const ProofNode *judge, ProofScheme scheme, ValidationTotals *totals,
+static bool artifacts_validate(ScenarioRun *run, const ProofNode *checker, ProofScheme scheme, ValidationTotals *totals,
                                Error *error)
 {
     json_t *artifacts = run->artifacts[scheme];
@@ -241,9 +241,9 @@ static bool artifacts_validate(ScenarioRun *run, const ProofNode *judge, ProofSc
         json_array_append(nonces, json_object_get(json_array_get(artifacts, i), "nonce"));
     json_t *validation = json_pack("{s:O,s:b,s:{s:O},s:{s:b}}", "nonces", nonces, "wait", true, "validation",
                                    "artifacts", artifacts, "stat_test", "exact", true);
-    json_t *body = proof_body(run, judge, scheme, validation);
+    json_t *body = proof_body(run, checker, scheme, validation);
     json_t *result = NULL;
-    if (!node_request(&run->pool, judge, PROOF_ROUTE_PREFIX "/generate", body, &result, error))
+    if (!node_request(&run->pool, checker, PROOF_ROUTE_PREFIX "/generate", body, &result, error))
         return false;
     ValidationTotals found = {0};
     json_unpack(result, "{s:I,s:I,s:F}", "n_total", &found.scored, "n_mismatch", &found.mismatches, "max_distance",
@@ -252,20 +252,20 @@ static bool artifacts_validate(ScenarioRun *run, const ProofNode *judge, ProofSc
     totals->mismatches += found.mismatches;
     totals->max_distance = fmax(totals->max_distance, found.max_distance);
     if (found.scored != (json_int_t)json_array_size(artifacts))
-        return FAIL_RUN(error, "the %s could not score every %s artifact", judge->role, proof_scheme_names[scheme]);
+        return FAIL_RUN(error, "the %s could not score every %s artifact", checker->role, proof_scheme_names[scheme]);
     return true;
 }
 
-/* The scenario's responses were equal to the idle prover's, so it is enough to compare those with the judge's. */
-static bool responses_check(ScenarioRun *run, const ProofNode *judge, Error *error)
+/* The scenario's responses were equal to the idle prover's, so it is enough to compare those with the checker's. */
+static bool responses_check(ScenarioRun *run, const ProofNode *checker, Error *error)
 {
     ProbeResults results;
     if (!run->load.responses)
         return true;
-    if (!probe_results_fetch(&run->pool, judge, &results, error))
+    if (!probe_results_fetch(&run->pool, checker, &results, error))
         return false;
     if (!probe_results_equal(&results, &run->setup->idle_results))
-        return FAIL_RUN(error, "the answers differ from the idle %s's", judge->role);
+        return FAIL_RUN(error, "the answers differ from the idle %s's", checker->role);
     return true;
 }
 
@@ -282,27 +282,27 @@ static bool memory_check(ScenarioRun *run, const ProofNode *node, Error *error)
     return true;
 }
 
-static bool cell_check(ScenarioRun *run, const ProofNode *judge, ValidationTotals *totals, Error *error)
+static bool cell_check(ScenarioRun *run, const ProofNode *checker, ValidationTotals *totals, Error *error)
 {
     for (ProofScheme scheme = 0; scheme < SCHEME_COUNT; scheme++)
-        if (!artifacts_validate(run, judge, scheme, totals, error))
+        if (!artifacts_validate(run, checker, scheme, totals, error))
             return false;
     if (totals->mismatches)
         return FAIL_RUN(error, "%lld of %lld artifacts differ from the %s's", (long long)totals->mismatches,
-                        (long long)totals->scored, judge->role);
-    return responses_check(run, judge, error) && memory_check(run, run->setup->prover, error) &&
-           memory_check(run, judge, error);
+                        (long long)totals->scored, checker->role);
+    return responses_check(run, checker, error) && memory_check(run, run->setup->prover, error) &&
+           memory_check(run, checker, error);
 }
 
-/* Returns the cell that `judge` decides. `scenario_error` is why the scenario itself failed, or NULL. */
-static json_t *cell_json(ScenarioRun *run, const ProofNode *judge, const Error *scenario_error)
+/* Returns the cell that `checker` decides. `scenario_error` is why the scenario itself failed, or NULL. */
+static json_t *cell_json(ScenarioRun *run, const ProofNode *checker, const Error *scenario_error)
 {
-    if (!judge)
+    if (!checker)
         return json_pack("{s:s,s:s}", "result", "skipped", "reason", "no validator was given");
     ValidationTotals totals = {0};
     Error error;
     const Error *failure = scenario_error;
-    if (!failure && !cell_check(run, judge, &totals, &error))
+    if (!failure && !cell_check(run, checker, &totals, &error))
         failure = &error;
     json_t *cell = json_object();
     json_object_set_new(cell, "result", json_string(failure ? "fail" : "pass"));

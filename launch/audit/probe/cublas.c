@@ -10,15 +10,15 @@ typedef enum {
     DIRECTION_FORWARD,
     DIRECTION_INPUT_GRADIENT,
     DIRECTION_WEIGHT_GRADIENT,
-} Direction;
+} MatmulDirection;
 
 typedef struct {
     const char *name;
-    Direction direction;
+    MatmulDirection direction;
     int64_t rows, tiny_rows;
-} Use;
+} MatmulUse;
 
-static const Use uses[] = {
+static const MatmulUse uses[] = {
     {.name = "forward", .direction = DIRECTION_FORWARD, .rows = 8192, .tiny_rows = 40},
     {.name = "input gradient", .direction = DIRECTION_INPUT_GRADIENT, .rows = 8192, .tiny_rows = 40},
     {.name = "weight gradient", .direction = DIRECTION_WEIGHT_GRADIENT, .rows = 8192, .tiny_rows = 40},
@@ -35,7 +35,7 @@ static const ModelShape *const tiny_models[] = {&tiny_shape, NULL};
 typedef struct {
     const ModelShape *model;
     Matrix matrix;
-    const Use *use;
+    const MatmulUse *use;
     int64_t rows;
     ProbeMatmul chained; /* its `out` takes the plain kernel's results */
     Tensor results[2];   /* cuBLASLt's, in floats and in bf16 */
@@ -51,7 +51,7 @@ static Tensor padded_alloc(Arena *arena, DType dtype, int64_t rows, int64_t colu
 static void tensors_alloc(Comparison *comparison, Arena *arena)
 {
     MatrixShape weight = matrix_shape(comparison->model, comparison->matrix);
-    Direction direction = comparison->use->direction;
+    MatmulDirection direction = comparison->use->direction;
     bool of_weight = direction == DIRECTION_WEIGHT_GRADIENT;
     bool forward = direction == DIRECTION_FORWARD;
     ProbeMatmul *matmul = &comparison->chained;
@@ -177,7 +177,7 @@ bool cublas_probe(ProbeRun *probe, Error *error)
                       "m", "n", "k", "f32", "bf16");
     for (const ModelShape *const *model = probe->tiny ? tiny_models : models; *model; model++) {
         for (Matrix matrix = 0; matrix < MATRIX_COUNT; matrix++) {
-            for (const Use *use = uses; use < uses + COUNT_OF(uses); use++) {
+            for (const MatmulUse *use = uses; use < uses + COUNT_OF(uses); use++) {
                 Comparison comparison = {
                     .model = *model, .matrix = matrix, .use = use, .rows = probe->tiny ? use->tiny_rows : use->rows};
                 if (comparison.rows && !comparison_run(probe, comparison, error))

@@ -8,7 +8,7 @@
 /* The blocks of a KV cache are in no order. */
 static AttentionMetadata metadata_prepare(KernelBenchmark *benchmark, int64_t slots)
 {
-    Workload work = benchmark->workload;
+    RooflineWorkload work = benchmark->workload;
     int32_t rows = work.decoding ? 1 : (int32_t)work.length;
     Segment *segments = POOL_NEW(benchmark->pool, Segment, work.sequences);
     for (int32_t i = 0; i < work.sequences; i++)
@@ -31,7 +31,7 @@ static AttentionMetadata metadata_prepare(KernelBenchmark *benchmark, int64_t sl
 /* It counts two matmuls, over the pairs of a query and a key that the mask leaves. */
 static AttentionArgs attention_prepare(KernelBenchmark *benchmark)
 {
-    Workload work = benchmark->workload;
+    RooflineWorkload work = benchmark->workload;
     int64_t head_dim = work.model->head_dim;
     int64_t width = work.model->heads * head_dim;
     int64_t kv_width = work.model->kv_heads * head_dim;

@@ -47,7 +47,7 @@ static void pattern_repeat(Backend *backend, void *memory, int64_t count, const 
 }
 
 /* In panels the pattern is one panel, which starts with its scales. */
-Tensor benchmark_tensor(KernelBenchmark *benchmark, Tensor shape, Traffic traffic, float min, float max)
+Tensor benchmark_tensor(KernelBenchmark *benchmark, Tensor shape, TensorTraffic traffic, float min, float max)
 {
     int64_t size = dtype_size(shape.dtype);
     int64_t elements =

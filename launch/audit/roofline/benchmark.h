@@ -11,7 +11,7 @@ typedef struct {
     const ModelShape *model;
     bool decoding;
     int64_t sequences, length;
-} Workload;
+} RooflineWorkload;
 
 typedef struct {
     void (*run)(Backend *backend, const void *args);
@@ -23,7 +23,7 @@ typedef struct {
     Backend *backend; /* a tracing one while the memory is measured */
     Arena *arena;
     Numerics numerics;
-    Workload workload;
+    RooflineWorkload workload;
     uint64_t draws;
 
     /* This is the work of one launch that no implementation can avoid. */
@@ -36,7 +36,7 @@ typedef enum {
     TRAFFIC_NONE,
     TRAFFIC_ONCE,  /* it is read, or written */
     TRAFFIC_TWICE, /* it is both */
-} Traffic;
+} TensorTraffic;
 
 /* Returns the number of tokens in the workload. */
 int64_t benchmark_tokens(const KernelBenchmark *benchmark);
@@ -44,13 +44,13 @@ Tensor benchmark_tokens_shape(const KernelBenchmark *benchmark, DType dtype, int
 
 /* Allocates a contiguous tensor of values from `min` to `max`. An int64 tensor holds them in fixed point, and int8
  * and FP8 take only their sign. */
-Tensor benchmark_tensor(KernelBenchmark *benchmark, Tensor shape, Traffic traffic, float min, float max);
+Tensor benchmark_tensor(KernelBenchmark *benchmark, Tensor shape, TensorTraffic traffic, float min, float max);
 
 /* These allocate [tokens, columns] values from -1 to 1, which a launch moves once. */
 Tensor benchmark_token_tensor(KernelBenchmark *benchmark, DType dtype, int64_t columns);
 Tensor benchmark_activations(KernelBenchmark *benchmark, int64_t columns);
 
-/* `host` must stay as long as the rig's pool. */
+/* `host` must stay as long as the benchmark's pool. */
 Tensor benchmark_upload(KernelBenchmark *benchmark, Tensor shape, const void *host);
 
 /* These draw one integer below `count`, and one for each token. */

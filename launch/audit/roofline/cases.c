@@ -100,7 +100,7 @@ const TimedCase timed_cases[] = {
     {0},
 };
 
-const Workload real_workloads[] = {
+const RooflineWorkload real_workloads[] = {
     {.model = &llama_1b_shape, .sequences = 4, .length = 2048},
     {.model = &llama_8b_shape, .decoding = true, .sequences = 1, .length = 1024},
     {.model = &llama_8b_shape, .decoding = true, .sequences = 64, .length = 1024},
@@ -114,7 +114,7 @@ const Workload real_workloads[] = {
     {0},
 };
 
-const Workload tiny_workloads[] = {
+const RooflineWorkload tiny_workloads[] = {
     {.model = &tiny_shape, .sequences = 2, .length = 12},
     {.model = &tiny_shape, .decoding = true, .sequences = 3, .length = 20},
     {.model = &tiny_moe_shape, .sequences = 2, .length = 12},

@@ -21,9 +21,9 @@ typedef struct TimedCase {
 
 /* Each ends with a row of zeros. */
 extern const TimedCase timed_cases[];
-extern const Workload real_workloads[], tiny_workloads[];
+extern const RooflineWorkload real_workloads[], tiny_workloads[];
 
-static inline bool case_applies(const TimedCase *timed, const Workload *workload)
+static inline bool case_applies(const TimedCase *timed, const RooflineWorkload *workload)
 {
     int training = workload->model->experts ? MOE_TRAINING : DENSE_TRAINING;
     int decoding = workload->model->experts ? MOE_DECODING : DENSE_DECODING;

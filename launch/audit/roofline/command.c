@@ -86,7 +86,7 @@ static void row_report(Roofline *roofline, const char *workload, const char *ker
     fflush(stdout);
 }
 
-static bool workload_time(Roofline *roofline, const Workload *workload, Error *error)
+static bool workload_time(Roofline *roofline, const RooflineWorkload *workload, Error *error)
 {
     Pool *pool = roofline->session->pool;
     const Settings *settings = roofline->settings;
@@ -119,7 +119,8 @@ static bool roofline_run(Roofline *roofline, Error *error)
         return false;
     if (!roofline->session->json)
         heading_print(roofline);
-    for (const Workload *workload = settings->tiny ? tiny_workloads : real_workloads; workload->model; workload++)
+    for (const RooflineWorkload *workload = settings->tiny ? tiny_workloads : real_workloads; workload->model;
+         workload++)
         if (!workload_time(roofline, workload, error))
             return false;
     return roofline->matched ||

@@ -71,7 +71,7 @@ void embedding_backward_prepare(KernelBenchmark *benchmark, const TimedCase *tim
     benchmark_embedding_backward(benchmark, &args);
 }
 
-static Tensor logits_prepare(KernelBenchmark *benchmark, Traffic traffic)
+static Tensor logits_prepare(KernelBenchmark *benchmark, TensorTraffic traffic)
 {
     Tensor shape =
         benchmark_tokens_shape(benchmark, benchmark->numerics.activation, benchmark->workload.model->vocab_size);
@@ -139,7 +139,7 @@ void top_p_prepare(KernelBenchmark *benchmark, const TimedCase *timed)
     sample_prepare(benchmark, 1.0, 0.9);
 }
 
-static Tensor state_prepare(KernelBenchmark *benchmark, const TimedCase *timed, DType dtype, Traffic traffic)
+static Tensor state_prepare(KernelBenchmark *benchmark, const TimedCase *timed, DType dtype, TensorTraffic traffic)
 {
     MatrixShape weight = matrix_shape(benchmark->workload.model, timed->matrix);
     return benchmark_tensor(benchmark, tensor_shape(dtype, weight.outputs, weight.inputs), traffic, 0.001f, 0.05f);

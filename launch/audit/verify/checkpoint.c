@@ -59,7 +59,7 @@ static bool fingerprint_compute(Pool *pool, Backend *host, const RunCheckpoint *
         if (!checkpoint_read(host, &checkpoint->train.stored, chunks.slices, error))
             return false;
         for (int i = 0; i < chunks.slices.count; i++)
-            kernel_fingerprint(host, &(FingerprintArgs){sum, slice_patch(&chunks.slices.items[i], 0)});
+            kernel_fingerprint(host, &(FingerprintArgs){sum, slice_region(&chunks.slices.items[i], 0)});
     }
     return true;
 }

@@ -73,7 +73,7 @@ static bool model_open_and_place(Inference *inference, bool needs_tokenizer, Err
 
 static bool lock_check(const Inference *inference, json_t *lock, Error *error)
 {
-    LockContext context = session_lock_site(inference->session);
+    LockContext context = session_lock_context(inference->session);
     const ModelSource *weights = json_object_get(lock, "weights") ? &inference->source : NULL;
     json_t *actual = NULL;
     return lock_of_model(context, weights, &inference->model, &inference->assets, &actual, error) &&

@@ -27,7 +27,7 @@ MUST_CHECK bool inference_open(const Session *session, const InferenceSettings *
                                Inference *inference, Error *error);
 
 /* Collective. These make the plan, load the weights, and open an engine or a scorer on them. `config` needs only the
- * caller's own wishes: where the model runs, and the memory budget, come from `inference`. In a dry run they print the
+ * caller's own limits: where the model runs, and the memory budget, come from `inference`. In a dry run they print the
  * plan instead, and the caller has nothing more to do. */
 MUST_CHECK bool inference_start_engine(Inference *inference, EngineConfig config, Engine **engine, Error *error);
 MUST_CHECK bool inference_start_scorer(Inference *inference, EngineConfig config, Scorer *scorer, Error *error);

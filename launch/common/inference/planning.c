@@ -46,7 +46,7 @@ bool inference_place(Inference *inference, Error *error)
     return true;
 }
 
-/* Adds where the model runs, and the memory budget, to the caller's wishes. */
+/* Adds where the model runs, and the memory budget, to the caller's config. */
 static EngineConfig config_complete(const Inference *inference, EngineConfig config)
 {
     config.world = inference->session->world;

@@ -72,7 +72,7 @@ bool engine_open(Pool *pool, const InferencePlan *plan, Weights *weights, Engine
     return world_all_ok(world, ok, error);
 }
 
-EngineConfig engine_limits(const Engine *engine)
+EngineConfig engine_config(const Engine *engine)
 {
     return engine->runner.plan.config;
 }

@@ -24,7 +24,7 @@ typedef struct Engine Engine;
 MUST_CHECK bool engine_open(Pool *pool, const InferencePlan *plan, Weights *weights, Engine **engine, Error *error);
 
 /* Returns the plan's config, in which every limit is filled in. */
-EngineConfig engine_limits(const Engine *engine);
+EngineConfig engine_config(const Engine *engine);
 
 /* Whether this rank is the driver. That is the lowest rank on the last pipeline stage, so that no logits cross between
  * stages. Under mesh_reverse_pipeline it is rank 0. */

@@ -128,9 +128,9 @@ static void shard_updates_add(Pool *pool, TrainState *state, Parameter parameter
     SliceList gradients = shard_slices(pool, state, parameter, "gradient", state->gradients.shards);
     bool is_matrix = placement_spec(placement, parameter)->columns > 0;
     for (int part = 0; part < masters.count; part++) {
-        TensorRegion master = slice_patch(&masters.items[part], 0);
-        TensorRegion first_moment = slice_patch(&first_moments.items[part], 0);
-        TensorRegion second_moment = slice_patch(&second_moments.items[part], 0);
+        TensorRegion master = slice_region(&masters.items[part], 0);
+        TensorRegion first_moment = slice_region(&first_moments.items[part], 0);
+        TensorRegion second_moment = slice_region(&second_moments.items[part], 0);
         AdamwArgs args = {
             .weights = master.values,
             .first_moment = first_moment.values,
@@ -183,7 +183,7 @@ bool train_state_open(Pool *pool, const World *world, const Placement *placement
     return true;
 }
 
-TensorRegion slice_patch(const Slice *slice, uint64_t seed)
+TensorRegion slice_region(const Slice *slice, uint64_t seed)
 {
     return (TensorRegion){
         .values = slice->values,
@@ -209,7 +209,7 @@ void train_state_init_weights(TrainState *state, uint64_t seed)
         SliceList slices = shard_slices(&pool, state, parameter, WEIGHTS_GROUP, state->master_weights);
         for (int i = 0; i < slices.count; i++) {
             const Slice *slice = &slices.items[i];
-            InitNormalArgs args = {slice_patch(slice, key), spec->init_mean, slice_init_std(spec, slice)};
+            InitNormalArgs args = {slice_region(slice, key), spec->init_mean, slice_init_std(spec, slice)};
             kernel_init_normal(state->backend, &args);
         }
     }
@@ -258,7 +258,7 @@ void train_state_add_fingerprint(TrainState *state, SliceList slices)
 {
     uint64_t *sum = (uint64_t *)train_state_total(state, TOTAL_FINGERPRINT);
     for (int i = 0; i < slices.count; i++)
-        kernel_fingerprint(state->backend, &(FingerprintArgs){sum, slice_patch(&slices.items[i], 0)});
+        kernel_fingerprint(state->backend, &(FingerprintArgs){sum, slice_region(&slices.items[i], 0)});
 }
 
 uint64_t train_state_fingerprint(TrainState *state)

@@ -97,7 +97,7 @@ void train_state_add_fingerprint(TrainState *state, SliceList slices);
 uint64_t train_state_fingerprint(TrainState *state);
 
 /* Returns a slice as the kernels take it, with a random key made from the seed and the slice's name. */
-TensorRegion slice_patch(const Slice *slice, uint64_t seed);
+TensorRegion slice_region(const Slice *slice, uint64_t seed);
 
 /* Returns the 16 hexadecimal digits that metrics and manifests hold. */
 NumberText fingerprint_text(uint64_t fingerprint);

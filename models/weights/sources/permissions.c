@@ -1,7 +1,7 @@
 /* Collects the paths of a source's weights, whose permissions an output inherits. */
 #include "models/weights/sources/permissions.h"
 
-Permissions source_audience(Pool *pool, const ModelSource *source, const char *destination)
+Permissions source_permissions(Pool *pool, const ModelSource *source, const char *destination)
 {
     StringList paths = {0};
     POOL_APPEND(pool, paths.items, paths.count, source->path);
@@ -15,7 +15,7 @@ Permissions source_audience(Pool *pool, const ModelSource *source, const char *d
     return permissions_inherit(paths, source->revision ? source->folder : destination);
 }
 
-void source_audience_log(Log *log, Permissions permissions, const char *derived)
+void source_permissions_log(Log *log, Permissions permissions, const char *derived)
 {
     if (permissions.level != READABLE_BY_ALL)
         log_notice(log, "like its source, %s is for %s only; chmod can share it", derived,

@@ -14,11 +14,11 @@ typedef struct TileUsage {
     int32_t slot; /* that holds the tile, or NO_SLOT */
 } TileUsage;
 
-typedef struct CacheEntry {
+typedef struct ExpertCacheEntry {
     TileUsage *usage;  /* NULL unless the slot holds an expert's tile */
     int64_t filled_at; /* by the cache's clock */
     int pins;          /* the requests that still need the slot */
-} CacheEntry;
+} ExpertCacheEntry;
 
 typedef struct TileRequest {
     WeightTile tile;
@@ -43,7 +43,7 @@ ExpertCache expert_cache_create(Pool *pool, const OffloadPlan *plan)
         .pool = pool,
         .plan = plan,
         .slots = tile_slots_alloc(pool, plan->cache_slots),
-        .entries = POOL_NEW(pool, CacheEntry, plan->cache_slots.count),
+        .entries = POOL_NEW(pool, ExpertCacheEntry, plan->cache_slots.count),
         .usage = POOL_NEW(pool, TileUsage *, plan->count),
     };
     for (int i = 0; i < plan->count; i++) {
@@ -57,13 +57,13 @@ ExpertCache expert_cache_create(Pool *pool, const OffloadPlan *plan)
     return cache;
 }
 
-static int64_t entry_uses(const CacheEntry *entry)
+static int64_t entry_uses(const ExpertCacheEntry *entry)
 {
     return entry->usage ? entry->usage->uses : -1;
 }
 
 /* Of equally used tiles the newest is evicted first, so that a pass through all the experts leaves some cached. */
-static bool entry_evicts_before(const CacheEntry *a, const CacheEntry *b)
+static bool entry_evicts_before(const ExpertCacheEntry *a, const ExpertCacheEntry *b)
 {
     return entry_uses(a) == entry_uses(b) ? a->filled_at > b->filled_at : entry_uses(a) < entry_uses(b);
 }
@@ -73,7 +73,7 @@ static int64_t victim_find(const ExpertCache *cache)
 {
     int64_t victim = NO_SLOT;
     for (int64_t slot = 0; slot < cache->plan->cache_slots.count; slot++) {
-        const CacheEntry *entry = &cache->entries[slot];
+        const ExpertCacheEntry *entry = &cache->entries[slot];
         if (!entry->pins && (victim == NO_SLOT || entry_evicts_before(entry, &cache->entries[victim])))
             victim = slot;
     }
@@ -87,14 +87,14 @@ static bool request_start(ExpertCache *cache, TileRequest *request)
     request->slot = is_hit ? request->usage->slot : victim_find(cache);
     if (request->slot == NO_SLOT)
         return false;
-    CacheEntry *entry = &cache->entries[request->slot];
+    ExpertCacheEntry *entry = &cache->entries[request->slot];
     if (!is_hit) {
         if (entry->usage)
             entry->usage->slot = NO_SLOT;
         if (request->usage)
             request->usage->slot = (int32_t)request->slot;
         cache->clock++;
-        *entry = (CacheEntry){.usage = request->usage, .filled_at = cache->clock};
+        *entry = (ExpertCacheEntry){.usage = request->usage, .filled_at = cache->clock};
         tile_readers_submit(cache->readers, &cache->slots[request->slot], request->tile, true);
     }
     entry->pins++;

@@ -10,9 +10,9 @@ typedef struct {
     TileReaders *readers;
 
     TileSlot *slots;
-    struct CacheEntry *entries; /* [slot] */
-    struct TileUsage **usage;   /* [parameter][tile]; NULL for a parameter that has no streamed experts */
-    int64_t clock;              /* counts the reads */
+    struct ExpertCacheEntry *entries; /* [slot] */
+    struct TileUsage **usage;         /* [parameter][tile]; NULL for a parameter that has no streamed experts */
+    int64_t clock;                    /* counts the reads */
 
     /* The queue of tiles that were prefetched. The one that was acquired last still pins its slot. */
     struct TileRequest *requests;

@@ -60,7 +60,7 @@ static TensorRegion shard_region(ForgedShard shard)
                    .first_row = shard.first_row,
                    .first_column = shard.first_column};
     slice.values.data = shard.values;
-    return slice_patch(&slice, 0);
+    return slice_region(&slice, 0);
 }
 
 static uint64_t region_fingerprint(TensorRegion region)
