@@ -5,7 +5,7 @@
 
 #include "core/config/json.h"
 #include "core/io/temp_file.h"
-#include "launch/eval/input_file.h"
+#include "launch/eval/logits_inputs.h"
 #include "models/weights/checkpoint/provenance.h"
 
 typedef struct {
@@ -136,7 +136,7 @@ bool eval_logits(const Session *session, const EvalSettings *settings, Error *er
     Inference *inference = &eval->inference;
     LogitsInputs *inputs = &eval->inputs;
     if (!inference_open(session, &settings->inference, false, inference, error) ||
-        !world_all_ok(session->world, input_file_read(inference, settings->inputs, inputs, error), error))
+        !world_all_ok(session->world, logits_inputs_read(inference, settings->inputs, inputs, error), error))
         return false;
 
     int64_t logit_count = inputs->ids.count * inference->model.vocab_size;

@@ -51,7 +51,7 @@ json_t *coverage_add_to_json(const Coverage *coverage, json_t *result)
     return result;
 }
 
-const char *checkpoints_text(Pool *pool, StepRanges steps)
+const char *checkpoints_text(Pool *pool, StepNumbers steps)
 {
     long long first = steps.items[0];
     long long last = steps.items[steps.count - 1];

@@ -20,8 +20,8 @@ json_t *coverage_add_to_json(const Coverage *coverage, json_t *result);
 typedef struct {
     int64_t *items;
     int count;
-} StepRanges;
+} StepNumbers;
 
 /* Returns "the checkpoint of step 4", "the checkpoints of steps 4, 6 and 8", or "20 checkpoints from step 4 to step
  * 80". */
-const char *checkpoints_text(Pool *pool, StepRanges steps);
+const char *checkpoints_text(Pool *pool, StepNumbers steps);

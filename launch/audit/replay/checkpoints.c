@@ -169,7 +169,7 @@ static bool tensors_compare(const TrainState *state, const RunCheckpoint *checkp
            group_compare(state, checkpoint, moment_groups[1], error);
 }
 
-static void step_add(Replay *replay, StepRanges *list, int64_t step)
+static void step_add(Replay *replay, StepNumbers *list, int64_t step)
 {
     POOL_APPEND(replay->pool, list->items, list->count, step);
 }

@@ -63,7 +63,7 @@ static json_t *cost_announce(const Replay *replay)
 
 static json_t *matching_checkpoints_json(const Replay *replay)
 {
-    StepRanges steps = replay->result.matching_checkpoints;
+    StepNumbers steps = replay->result.matching_checkpoints;
     json_t *list = json_array();
     for (int i = 0; i < steps.count; i++)
         json_array_append_new(list, json_pack("{s:I,s:s}", "step", (json_int_t)steps.items[i], "manifest_sha256",

@@ -63,7 +63,7 @@ Coverage replay_coverage(const Replay *replay)
     if (replay->trusted_start)
         coverage_add_unchecked(&coverage, "%s, where the replay starts: it is taken on trust", replay->trusted_start);
     checkpoints_coverage_add(replay, &coverage);
-    StepRanges unchecked = result->without_validation;
+    StepNumbers unchecked = result->without_validation;
     if (unchecked.count)
         coverage_add_unchecked(
             &coverage,

@@ -115,7 +115,7 @@ static StringList differing_keys_find(Pool *pool, ReplayLoop *loop, int64_t step
     if (validation.is_binding)
         return keys;
     StringList others = metrics_differing_keys(pool, recorded, replayed, VALIDATION_IGNORED, complete);
-    StepRanges *unchecked = &replay->result.without_validation;
+    StepNumbers *unchecked = &replay->result.without_validation;
     if (others.count < keys.count)
         POOL_APPEND(replay->pool, unchecked->items, unchecked->count, step);
     return others;

@@ -40,14 +40,14 @@ typedef enum {
 typedef struct {
     ReplayOutcome outcome;
     int64_t agreeing_steps, identical_steps;
-    double worst_error;            /* the largest relative error in the steps that agree */
-    StepRanges without_validation; /* steps whose recorded validation losses could not be checked */
+    double worst_error;             /* the largest relative error in the steps that agree */
+    StepNumbers without_validation; /* steps whose recorded validation losses could not be checked */
 
     /* The checkpoints that the replay has passed. */
-    StepRanges matching_checkpoints;
-    StepRanges without_tensors; /* these match in all but their tensors, which could not be compared */
-    StepRanges without_assets;  /* those of both lists whose assets could not be derived again */
-    StepRanges pruned;          /* the run removed these meanwhile */
+    StepNumbers matching_checkpoints;
+    StepNumbers without_tensors; /* these match in all but their tensors, which could not be compared */
+    StepNumbers without_assets;  /* those of both lists whose assets could not be derived again */
+    StepNumbers pruned;          /* the run removed these meanwhile */
 
     /* The rest describes the step that differs or cannot be verified. */
     int64_t step;

@@ -4,7 +4,7 @@
 #include "launch/audit/common/output.h"
 
 typedef struct {
-    StepRanges passed, pruned;
+    StepNumbers passed, pruned;
     bool has_broken_link;
 } CheckpointResults;
 

@@ -15,4 +15,4 @@ typedef struct {
     const StoredTensor *expected_logits; /* the file's own, or NULL */
 } LogitsInputs;
 
-MUST_CHECK bool input_file_read(const Inference *inference, const char *path, LogitsInputs *inputs, Error *error);
+MUST_CHECK bool logits_inputs_read(const Inference *inference, const char *path, LogitsInputs *inputs, Error *error);

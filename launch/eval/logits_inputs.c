@@ -1,5 +1,5 @@
 /* Reads input_ids, decoder_input_ids, attention masks, pixel_values and the expected logits. */
-#include "launch/eval/input_file.h"
+#include "launch/eval/logits_inputs.h"
 
 #include <string.h>
 
@@ -146,7 +146,7 @@ static bool expected_logits_check(const Model *model, const char *path, const Lo
                       (long long)model->vocab_size);
 }
 
-bool input_file_read(const Inference *inference, const char *path, LogitsInputs *inputs, Error *error)
+bool logits_inputs_read(const Inference *inference, const char *path, LogitsInputs *inputs, Error *error)
 {
     const Model *model = &inference->model;
     TensorFile file;
