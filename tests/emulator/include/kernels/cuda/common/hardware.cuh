@@ -26,8 +26,16 @@ void kernel_enqueue(void (*kernel)(Parameters...), dim3 grid, int threads, size_
 {
     auto closure = [=] { kernel(arguments...); };
     auto body = [](const void *kept) { (*static_cast<const decltype(closure) *>(kept))(); };
-    EmulatedLaunch launch = {(const void *)kernel,       grid, threads,  shared_bytes,
-                             (sizeof(Parameters) + ...), body, &closure, sizeof closure};
+    EmulatedLaunch launch = {
+        .kernel = (const void *)kernel,
+        .grid = grid,
+        .threads = threads,
+        .shared_bytes = shared_bytes,
+        .argument_bytes = (sizeof(Parameters) + ...),
+        .body = body,
+        .closure = &closure,
+        .closure_bytes = sizeof closure,
+    };
     emulator_launch(&launch, stream);
 }
 
