@@ -60,21 +60,21 @@ typedef struct {
     int64_t bytes;
 } DeviceAllocation;
 
-static void reservation_release(void *object)
+static void allocation_release(void *object)
 {
-    DeviceAllocation *reservation = object;
-    backend_synchronize(reservation->backend, STREAM_COMPUTE);
-    reservation->backend->release(reservation->backend, reservation->memory, reservation->bytes);
+    DeviceAllocation *allocation = object;
+    backend_synchronize(allocation->backend, STREAM_COMPUTE);
+    allocation->backend->release(allocation->backend, allocation->memory, allocation->bytes);
 }
 
 bool backend_reserve(Pool *pool, Backend *backend, int64_t bytes, Arena *arena, Error *error)
 {
-    DeviceAllocation *reservation = POOL_NEW(pool, DeviceAllocation, 1);
-    *reservation = (DeviceAllocation){backend, backend->allocate(backend, bytes), bytes};
-    if (!reservation->memory)
+    DeviceAllocation *allocation = POOL_NEW(pool, DeviceAllocation, 1);
+    *allocation = (DeviceAllocation){backend, backend->allocate(backend, bytes), bytes};
+    if (!allocation->memory)
         return FAIL_RUN(error, "cannot allocate %s of %s memory", number_format_size(bytes).text, backend->device_name);
-    pool_defer(pool, reservation_release, reservation);
-    *arena = arena_create(reservation->memory, bytes);
+    pool_defer(pool, allocation_release, allocation);
+    *arena = arena_create(allocation->memory, bytes);
     return true;
 }
 

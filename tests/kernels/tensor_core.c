@@ -310,7 +310,7 @@ Test(tensor_core, a_step_of_zero_products_returns_c)
     }
 }
 
-/* Within one instruction the ones would cut the small term off, and a term past the depth would add 1. */
+/* Within one instruction the ones would cut the small term off, and a term past the end would add 1. */
 Test(tensor_core, a_chain_runs_in_ascending_order_and_ends_at_its_length)
 {
     const uint16_t one = 0x3f80;

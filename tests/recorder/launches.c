@@ -9,7 +9,7 @@
 
 /* These are the limits of compute capability 9.0. */
 enum { MAX_THREADS = 1024, MAX_BLOCK_DEPTH = 64, MAX_GRID_HEIGHT = 65535 };
-enum { PLAIN_SHARED_BYTES = 48 << 10, MAX_SHARED_BYTES = 227 << 10 };
+enum { DEFAULT_SHARED_BYTES = 48 << 10, MAX_SHARED_BYTES = 227 << 10 };
 
 struct CUkern_st {
     struct CUkern_st *next;
@@ -97,7 +97,7 @@ void __cudaRegisterFunction(void **binary, const char *stub, char *function, con
     cudaKernel_t kernel = malloc(sizeof *kernel);
     if (!kernel)
         abort();
-    *kernel = (struct CUkern_st){.next = kernels, .stub = stub, .name = name, .shared_limit = PLAIN_SHARED_BYTES};
+    *kernel = (struct CUkern_st){.next = kernels, .stub = stub, .name = name, .shared_limit = DEFAULT_SHARED_BYTES};
     kernels = kernel;
 }
 

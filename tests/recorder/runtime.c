@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { GPUS = 8, PROCESSORS = 132 };
+enum { GPUS = 8, SM_COUNT = 132 };
 
 struct CUevent_st {
     bool is_timed;
@@ -37,7 +37,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
         .name = "NVIDIA H100 80GB HBM3",
         .uuid.bytes = {(char)(device + 1)},
         .major = 9,
-        .multiProcessorCount = PROCESSORS,
+        .multiProcessorCount = SM_COUNT,
         .totalGlobalMem = DEVICE_BYTES,
         .warpSize = 32,
         .maxThreadsPerBlock = 1024,

@@ -29,6 +29,7 @@ PartitionedAxis axis_draw(KernelFixture *fixture, int max_parts, int64_t max_ext
     return axis;
 }
 
+/* The first three seeds cover every type, and further ones cover each type with every alignment. */
 PanelTypes panel_types_draw(const KernelFixture *fixture)
 {
     static const DType plain[] = {DTYPE_BF16, DTYPE_F16, DTYPE_F32};

@@ -53,14 +53,14 @@ template <typename Stored> struct StoredPanel {
 };
 
 template <typename Stored, int ROWS>
-DEVICE void stage_multiply(Floats<ROWS / WARPS> &chains, const Stage<Stored, ROWS> &stage, int pass,
+DEVICE void stage_multiply(Floats<ROWS / WARPS> &chains, const Stage<Stored, ROWS> &stage, int buffer,
                            const StoredPanel<Stored> &panel, int first, int count)
 {
     UNROLLED_BY_4
     for (int k_index = 0; k_index < count; k_index += 4) {
         Floats<4> weights;
         FOR_EACH (k, 4) {
-            weights.at[k] = upcast(stage.weights[pass][k_index + k][lane_index()]);
+            weights.at[k] = upcast(stage.weights[buffer][k_index + k][lane_index()]);
             if (std::is_same_v<Stored, Fp8> && k_index + k < count)
                 weights.at[k] *= load_one(
                     panel.scales + (int64_t)((panel.phase + first + k_index + k) / SCALE_GROUP_COLUMNS) * PANEL_ROWS);
@@ -81,16 +81,16 @@ DEVICE void chains_advance(Floats<ROWS / WARPS> &chains, const StoredPanel<Store
     auto &stage = shared_memory<Stage<Stored, ROWS>>();
     Floats<ROWS> column = stage_fetch<Stored, ROWS>(stage.weights[0], panel.values, a, first_row, first, end);
     ROLLED
-    for (int pass = 0; first < end; first += TILE_K, pass ^= 1) {
+    for (int buffer = 0; first < end; first += TILE_K, buffer ^= 1) {
         FOR_EACH (i, ROWS)
             stage.a[i][threadIdx.x] = column.at[i];
         cp_async_wait_all();
         block_sync();
         if (first + TILE_K < end)
             column =
-                stage_fetch<Stored, ROWS>(stage.weights[pass ^ 1], panel.values, a, first_row, first + TILE_K, end);
+                stage_fetch<Stored, ROWS>(stage.weights[buffer ^ 1], panel.values, a, first_row, first + TILE_K, end);
         if (first_row + warp_index() < a.rows)
-            stage_multiply(chains, stage, pass, panel, first, (int)min_i64(TILE_K, end - first));
+            stage_multiply(chains, stage, buffer, panel, first, (int)min_i64(TILE_K, end - first));
         block_sync();
     }
 }

@@ -4,7 +4,7 @@
 /* cuBLASLt's best kernels need every operand's contiguous dimension in whole chunks of 16 bytes. A long one that is
  * not, such as an odd vocabulary, is therefore multiplied as its whole chunks and the rest. */
 constexpr int CHUNK = 8;
-constexpr int MIN_CUT = 128;
+constexpr int MIN_SPLIT_EXTENT = 128;
 
 /* From this many rows on, a matmul is compute-bound, and cuBLASLt's gain pays for dequantizing its weights first. */
 constexpr int MIN_DEQUANTIZING_ROWS = 257;
@@ -60,7 +60,7 @@ static FastMatmul matmul_slice_inner(FastMatmul matmul, Range inner)
 
 static bool is_worth_splitting(const FastMatmul &matmul, int64_t extent)
 {
-    return extent % CHUNK && extent >= MIN_CUT && are_aligned(matmul.out, matmul.a, matmul.b);
+    return extent % CHUNK && extent >= MIN_SPLIT_EXTENT && are_aligned(matmul.out, matmul.a, matmul.b);
 }
 
 static Range whole_chunks(int64_t extent)

@@ -117,8 +117,8 @@ struct Corner {
 
 /* Calls store_result(row, column, sum) for the tile's results. They first change lanes, so that a warp's stores are
  * coalesced. */
-template <typename Deliver>
-DEVICE void tile_epilogue(const Sums &sums, Corner corner, const Tensor &out, Deliver store_result)
+template <typename StoreResult>
+DEVICE void tile_epilogue(const Sums &sums, Corner corner, const Tensor &out, StoreResult store_result)
 {
     int warp = thread_id_unhoisted() / WARP;
     int lane = thread_id_unhoisted() % WARP;
