@@ -28,9 +28,13 @@ static StringList list_split(Pool *pool, const char *list)
 }
 
 /* Returns the origin as browsers send it, without a final slash or a default port. Returns NULL for a URL that has more
- * than a scheme, a host and a port. */
+ * than a scheme, a host and a port, or that no browser would send. */
 static const char *origin_normalize(Pool *pool, const char *text)
 {
+    /* libcurl would accept a user, a query, or a host that is not ASCII, which browsers send in Punycode. */
+    if (!text_has_only(text_of(text), HOST_CHARACTERS ":/[]"))
+        return NULL;
+
     CURLU *url = curl_url();
     ASSERT(url);
     char *scheme = NULL;
@@ -44,7 +48,7 @@ static const char *origin_normalize(Pool *pool, const char *text)
         curl_url_get(url, CURLUPART_PATH, &path, 0);
     }
     const char *origin = NULL;
-    if (scheme && host && path && strcmp(path, "/") == 0 && !strpbrk(text, "@?#" WILDCARD))
+    if (scheme && host && path && strcmp(path, "/") == 0)
         origin = pool_format(pool, "%s://%s%s%s", scheme, host, port ? ":" : "", port ? port : "");
     curl_free(scheme);
     curl_free(host);
@@ -63,7 +67,7 @@ static bool origins_normalize(Pool *pool, StringList origins, Error *error)
         origins.items[i] = origin_normalize(pool, given);
         if (!origins.items[i])
             return FAIL_INPUT(error,
-                              "--allowed-origins: '%s' is no origin; give a list such as "
+                              "--allowed-origins: '%s' is no origin; give a list in ASCII, such as "
                               "https://chat.example.com,http://localhost:3000, or " WILDCARD,
                               given);
     }

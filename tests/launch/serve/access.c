@@ -113,6 +113,9 @@ Test(serve_access, what_is_no_origin_or_no_host_name_stops_the_start)
                                           "https://*.example.com",
                                           "https://me@chat.example.com",
                                           "https://a.example?b",
+                                          "https://bücher.example",
+                                          "https://a.example|b.example",
+                                          "http://[fe80::1%25eth0]",
                                           "https://",
                                           "file:///"};
     for (int i = 0; i < COUNT_OF(origins); i++)
