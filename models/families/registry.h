@@ -1,4 +1,5 @@
-/* From a Hugging Face config to a model. Each family is one source file, one schema and one row of this table. */
+/* From a Hugging Face config to a model. A family has a source file here, a reader for its config in configs/, a schema
+ * in schemas/ and a row of this table. Related families may share a reader or a schema. */
 #pragma once
 
 #include "models/nn/model.h"

@@ -1,5 +1,5 @@
 /* A pass is one forward or backward run over a micro-batch. It carries everything that an op needs besides its
- * operands. Families only hand it on. */
+ * operands. Families hand it on, and read nothing of it but its inputs. */
 #pragma once
 
 #include "models/nn/inputs.h"

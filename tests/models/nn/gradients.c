@@ -17,7 +17,7 @@ typedef struct {
     Tape tape;
     Arena arena;
     HiddenStates in;
-    ModelFixture rig;
+    ModelFixture model;
 } OpFixture;
 
 static const Parameter weight = {0};
@@ -35,7 +35,7 @@ static OpFixture *op_open(UnitForward *forward, ParameterSpec spec)
 {
     Pool *pool = test_pool();
     OpFixture *op = POOL_NEW(pool, OpFixture, 1);
-    ModelFixture *fixture = &op->rig;
+    ModelFixture *fixture = &op->model;
     *fixture = (ModelFixture){.world = {.size = 1}, .model = {.pool = pool, .leaves = 2, .vocab_size = VOCAB_SIZE}};
     model_add_unit(&fixture->model, (Unit){.forward = forward, .is_layer = true});
     spec.init_std = 0.5f;
@@ -104,7 +104,7 @@ static double op_objective(void *subject)
     HiddenStates out = op_forward(op, PASS_TRAIN, &d_out);
     if (!out.count)
         op_forward(op, PASS_EVALUATE, &d_out);
-    double sum = (double)train_state_download_totals(&op->rig.state)[TOTAL_LOSS] * GRADIENT_RESOLUTION;
+    double sum = (double)train_state_download_totals(&op->model.state)[TOTAL_LOSS] * GRADIENT_RESOLUTION;
     for (int i = 0; i < out.count; i++)
         for (int64_t j = 0; j < tensor_numel(out.tensors[i]); j++)
             sum += (double)((float *)out.tensors[i].data)[j] * ((float *)d_out.tensors[i].data)[j];
@@ -148,7 +148,7 @@ static double slopes_check(double (*objective)(void *), void *subject, Tensor va
 static void op_check(UnitForward *forward, ParameterSpec spec, const char *moved)
 {
     OpFixture *op = op_open(forward, spec);
-    TrainState *state = &op->rig.state;
+    TrainState *state = &op->model.state;
     HiddenStates d_out;
     op_forward(op, PASS_TRAIN, &d_out);
     HiddenStates gradients = unit_backward(&op->pass, 0, &d_out);
