@@ -4,29 +4,23 @@
 #include <hwloc.h>
 #include <stdlib.h>
 
-#define PLUGINS_VARIABLE "HWLOC_PLUGINS_PATH"
-
 /* The cores that hwloc knows are numbered below CPU_SETSIZE, and the unknown CPUs from there on. */
 enum { MAX_CORES = 2 * CPU_SETSIZE };
 
-/* hwloc's plugins only find devices, and would load X11 and OpenCL into every program. */
-static bool hwloc_init_without_plugins(hwloc_topology_t *hwloc)
-{
-    bool user_chose_plugins = getenv(PLUGINS_VARIABLE) != NULL;
-    setenv(PLUGINS_VARIABLE, "", false);
-    bool ok = hwloc_topology_init(hwloc) == 0;
-    if (!user_chose_plugins)
-        unsetenv(PLUGINS_VARIABLE);
-    return ok;
-}
+/* hwloc takes these settings only from the environment, which no other thread may be reading meanwhile. */
+static const struct {
+    const char *name, *value;
+} hwloc_settings[] = {
+    /* Its plugins only find devices, and would load X11 and OpenCL into every program. */
+    {"HWLOC_PLUGINS_PATH", ""},
+    /* It would complain on standard error where /sys is missing, as in some sandboxes, though that does no harm. */
+    {"HWLOC_HIDE_ERRORS", "2"},
+};
 
-void cpu_topology_load(CpuTopology *topology)
+static void cores_read(CpuTopology *topology)
 {
-    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        topology->core_of_cpu[cpu] = (int16_t)(CPU_SETSIZE + cpu);
-
     hwloc_topology_t hwloc = NULL;
-    if (!hwloc_init_without_plugins(&hwloc))
+    if (hwloc_topology_init(&hwloc) != 0)
         return;
     hwloc_topology_set_flags(hwloc, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED | HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
     hwloc_topology_set_cache_types_filter(hwloc, HWLOC_TYPE_FILTER_KEEP_NONE);
@@ -38,6 +32,23 @@ void cpu_topology_load(CpuTopology *topology)
             topology->core_of_cpu[cpu->os_index] = (int16_t)core->logical_index;
     }
     hwloc_topology_destroy(hwloc);
+}
+
+/* A setting of the user's wins, and MPI later finds the environment as it was. */
+void cpu_topology_load(CpuTopology *topology)
+{
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        topology->core_of_cpu[cpu] = (int16_t)(CPU_SETSIZE + cpu);
+
+    bool set_by_user[COUNT_OF(hwloc_settings)];
+    for (int i = 0; i < COUNT_OF(hwloc_settings); i++) {
+        set_by_user[i] = getenv(hwloc_settings[i].name) != NULL;
+        setenv(hwloc_settings[i].name, hwloc_settings[i].value, false);
+    }
+    cores_read(topology);
+    for (int i = 0; i < COUNT_OF(hwloc_settings); i++)
+        if (!set_by_user[i])
+            unsetenv(hwloc_settings[i].name);
 }
 
 /* Numbers the cores that have a CPU in `cpus` from 0, and returns their count. Other cores get -1. */

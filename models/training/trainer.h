@@ -22,7 +22,8 @@ typedef struct TrainerConfig {
     const TrainPlan *plan;
     int64_t stop_after; /* the last step to train, or 0 for the whole curriculum */
 
-    /* This is called on every rank once all input has been accepted, and the output folder exists. */
+    /* This is called once all input has been accepted and the output folder exists. It is collective, and must
+     * succeed on every rank or on none. */
     bool (*on_start)(const struct TrainerConfig *config, const StartPoint *start, const FolderLock *output,
                      Error *error);
     /* This is called before the first step, and at the start of each curriculum stage. */

@@ -87,11 +87,7 @@ Test(checkpoint, foreign_manifests_are_refused)
 Test(checkpoint, values_that_lie_in_another_file_are_refused)
 {
     Backend *backend = test_backend_open(test_pool(), TEST_REFERENCE, 1);
-    Slice slice = {.name = "w",
-                   .values = tensor_shape(DTYPE_F32, 1, 1),
-
-                   .global_rows = 1,
-                   .global_columns = 1};
+    Slice slice = {.name = "w", .values = tensor_shape(DTYPE_F32, 1, 1), .global_rows = 1, .global_columns = 1};
     slice.values.data = (float[]){10};
     ShardFile other;
     SliceList slices = {&slice, 1};
@@ -120,11 +116,8 @@ Test(checkpoint, values_that_lie_in_another_file_are_refused)
 /* The values' bytes are written long after the file has got its size. */
 Test(checkpoint, a_write_that_is_cut_short_fails)
 {
-    Slice slice = {.name = "group/w",
-                   .values = tensor_shape(DTYPE_F32, 100, 100),
-
-                   .global_rows = 100,
-                   .global_columns = 100};
+    Slice slice = {
+        .name = "group/w", .values = tensor_shape(DTYPE_F32, 100, 100), .global_rows = 100, .global_columns = 100};
     slice.values.data = POOL_NEW(test_pool(), float, tensor_numel(slice.values));
     ShardFile file;
     ASSERT_OK(shard_file_create(test_pool(), "shard.h5", (SliceList){&slice, 1}, &file, test_error()));
@@ -139,16 +132,8 @@ Test(checkpoint, a_write_that_is_cut_short_fails)
 Test(checkpoint, a_slice_without_columns_is_saved_beside_the_others)
 {
     Backend *backend = test_backend_open(test_pool(), TEST_REFERENCE, 1);
-    Slice slices[] = {{.name = "empty",
-                       .values = tensor_shape(DTYPE_F32, 2, 0),
-
-                       .global_rows = 2,
-                       .global_columns = 1},
-                      {.name = "full",
-                       .values = tensor_shape(DTYPE_F32, 2, 1),
-
-                       .global_rows = 2,
-                       .global_columns = 1}};
+    Slice slices[] = {{.name = "empty", .values = tensor_shape(DTYPE_F32, 2, 0), .global_rows = 2, .global_columns = 1},
+                      {.name = "full", .values = tensor_shape(DTYPE_F32, 2, 1), .global_rows = 2, .global_columns = 1}};
     slices[0].values.data = slices[1].values.data = (float[]){10, 20};
     ASSERT_OK(checkpoint_save(&alone, backend, (SliceList){slices, 2}, (CheckpointAssets){0},
                               json_own(test_pool(), json_object()), "saved", test_error()));

@@ -1,6 +1,7 @@
 /* Counting and dividing cores, on machines that hwloc simulates. */
 #include "parallel/cpu_topology.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "tests/support/suite.h"
@@ -81,4 +82,17 @@ Test(cpu_topology, loading_leaves_the_plugin_path_as_it_was_for_mpi)
     setenv("HWLOC_PLUGINS_PATH", "chosen", true);
     topology_of(TWO_SOCKETS_OF_TWO_CORES);
     cr_expect_str_eq(getenv("HWLOC_PLUGINS_PATH"), "chosen");
+}
+
+Test(cpu_topology, without_sysfs_each_cpu_is_a_core_and_nothing_is_printed)
+{
+    unsetenv("HWLOC_HIDE_ERRORS");
+    setenv("HWLOC_FSROOT", ".", true); /* the test's own folder, which has no sys/ */
+    cr_assert_not_null(freopen("stderr.txt", "w", stderr));
+    CpuTopology topology;
+    cpu_topology_load(&topology);
+    fflush(stderr);
+    cr_expect_str_eq(text_get("stderr.txt").bytes, "");
+    cr_expect_eq(cores_count(&topology, "014"), 3);
+    cr_expect_null(getenv("HWLOC_HIDE_ERRORS"));
 }

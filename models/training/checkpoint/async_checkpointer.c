@@ -41,9 +41,9 @@ struct AsyncCheckpointer {
     int64_t latest_step;
     bool prune_due, pruning_allowed;
 
+    /* The host copy is kept from save to save, since page faults on fresh memory cost more than the copying. */
     Pool host_copy_pool;
-    SliceList
-        host_copy; /* it is kept from save to save, since page faults on fresh memory cost more than the copying */
+    SliceList host_copy;
     bool has_host_copy, warned_of_host_memory;
 };
 
