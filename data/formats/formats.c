@@ -24,28 +24,27 @@ const FileFormatInfo file_formats[FILE_FORMAT_COUNT] = {
     [FORMAT_ARROW] = {"Arrow", "*.@(arrow|arrows|feather)" ENDING, &arrow_rows},
 };
 
-/* Two are also known by their first bytes, since they come under the names of data: a workbook that was renamed to .csv
- * is a zip archive, and a Git LFS pointer is valid text, which would be trained on. */
+/* A signature finds those that come under the name of data. Without it, `on_error: skip` would pass over a compressed
+ * file as some bad records, and a Git LFS pointer, which is valid text, would be trained on. A workbook that was
+ * renamed to .csv is a zip archive. */
 static const struct {
-    const char *names, *start; /* either is enough */
+    const char *names, *signature; /* either is enough */
+    int64_t signature_offset;
     const char *kind, *remedy;
 } unsupported[] = {
-    {.names = "*.@(xlsx|xlsm|xls|ods|numbers)",
-     .start = NULL,
-     .kind = "a workbook",
-     .remedy = "save its sheet as CSV in UTF-8"},
-    {.names = "*.zip", .start = "PK\x03\x04", .kind = "a zip archive", .remedy = "unpack it with unzip"},
-    {.names = "*.@(tar|tgz|tar.gz|tar.zst)", .start = NULL, .kind = "a tar archive", .remedy = "unpack it with tar"},
+    {.names = "*.@(xlsx|xlsm|xls|ods|numbers)", .kind = "a workbook", .remedy = "save its sheet as CSV in UTF-8"},
+    {.names = "*.zip", .signature = "PK\x03\x04", .kind = "a zip archive", .remedy = "unpack it with unzip"},
+    {.names = "*.@(tar|tgz|tar.gz|tar.zst)", .kind = "a tar archive", .remedy = "unpack it with tar"},
     {.names = "*.xz",
-     .start = NULL,
+     .signature = "\xfd\x37zXZ",
      .kind = "compressed with xz",
      .remedy = "unpack it, or compress it with gzip or zstd"},
     {.names = "*.bz2",
-     .start = NULL,
+     .signature = "1AY&SY", /* after "BZh" and the digit of the block size */
+     .signature_offset = 4,
      .kind = "compressed with bzip2",
      .remedy = "unpack it, or compress it with gzip or zstd"},
-    {.names = NULL,
-     .start = "version https://git-lfs.github.com/spec/",
+    {.signature = "version https://git-lfs.github.com/spec/",
      .kind = "a Git LFS pointer, not the data",
      .remedy = "run git lfs pull"},
 };
@@ -129,9 +128,12 @@ FileFormat format_of_content(Text start, StringList columns)
 
 bool format_check_supported(const char *path, Text start, Error *error)
 {
-    for (int i = 0; i < COUNT_OF(unsupported); i++)
-        if (file_name_matches(path, unsupported[i].names) ||
-            (unsupported[i].start && text_starts_with(start, unsupported[i].start)))
+    for (int i = 0; i < COUNT_OF(unsupported); i++) {
+        const char *signature = unsupported[i].signature;
+        int64_t offset = unsupported[i].signature_offset;
+        bool has_signature = signature && start.size > offset && text_starts_with(text_from(start, offset), signature);
+        if (has_signature || file_name_matches(path, unsupported[i].names))
             return FAIL_INPUT(error, "%s is %s; %s", path, unsupported[i].kind, unsupported[i].remedy);
+    }
     return true;
 }

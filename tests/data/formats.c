@@ -199,6 +199,9 @@ Test(formats, a_damaged_text_file_is_refused_with_its_line_even_when_bad_records
         {"a.xlsx", "", "a.xlsx is a workbook; save its sheet as CSV"},
         {"a.csv", "PK\x03\x04", "a.csv is a zip archive"},
         {"a.jsonl.xz", "", "a.jsonl.xz is compressed with xz"},
+        {"a.jsonl.gz", "\xfd\x37zXZ\n{\"text\": \"a\"}\n", "a.jsonl.gz is compressed with xz"},
+        {"a.jsonl", "BZh91AY&SY\n{\"text\": \"a\"}\n", "a.jsonl is compressed with bzip2"},
+        {"a.txt", "BZh11AY&SY", "a.txt is compressed with bzip2"},
         {"a.parquet", "version https://git-lfs.github.com/spec/v1\n", "a.parquet is a Git LFS pointer"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
