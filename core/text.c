@@ -120,7 +120,8 @@ bool text_read(Pool *pool, const char *path, int64_t limit, Text *text, Error *e
 Text text_repair_utf8(Pool *pool, Text bytes)
 {
     Text replacement = text_of(REPLACEMENT_UTF8);
-    Text repaired = {POOL_NEW(pool, char, replacement.size *bytes.size + 1), 0};
+    int64_t max_size = replacement.size * bytes.size;
+    Text repaired = {POOL_NEW(pool, char, max_size + 1), 0};
     for (int64_t at = 0; at < bytes.size;) {
         Utf8Character character = character_at(bytes, at);
         Text piece = character.is_valid ? text_slice(bytes, at, at + character.size) : replacement;

@@ -105,7 +105,6 @@ static const char *sample_rendered_part(Pool *pool, const ProbedTemplate *probed
     return span ? pool_strndup(pool, rendered.text.bytes + span->first, (size_t)(span->end - span->first)) : "";
 }
 
-/* A template that does not know parts fails, or writes nothing, or writes the list as Python would. */
 static bool content_is_rendered(Pool *pool, const ProbedTemplate *probed, const char *letters)
 {
     return strcasecmp(sample_rendered_part(pool, probed, letters, NULL, ORIGIN_CONTENT), SAMPLE) == 0;

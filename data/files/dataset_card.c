@@ -147,7 +147,7 @@ static void config_add(Card *card, const Node *config)
     }
 }
 
-/* Higher is better, and the config weighs more than the split. */
+/* A config that is marked as the default is best, then one that is named "default". */
 static int config_score(const Node *config)
 {
     if (strcasecmp(node_get_string(config, "default", ""), "true") == 0)

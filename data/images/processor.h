@@ -35,7 +35,7 @@ typedef struct {
 } ImageProcessor;
 
 /* Returns a kind's defaults at a model's size, whose sides are from 1 to PROCESSOR_MAX_SIDE. */
-ImageProcessor image_processor_default(ProcessorKind kind, ImageSize model_element_count);
+ImageProcessor image_processor_default(ProcessorKind kind, ImageSize model_size);
 
 /* Finds a folder's settings: `image_processor` in processor_config.json, else all of IMAGE_PROCESSOR_FILE, else NULL.
  */
@@ -43,13 +43,13 @@ MUST_CHECK bool image_processor_find(Pool *pool, const char *folder, const Node 
 
 /* `kind` counts where the settings name none, and NULL settings give its defaults. Settings that can only lead to
  * another size than the model's are refused. */
-MUST_CHECK bool image_processor_read(const Node *settings, ProcessorKind kind, ImageSize model_element_count,
+MUST_CHECK bool image_processor_read(const Node *settings, ProcessorKind kind, ImageSize model_size,
                                      ImageProcessor *processor, Error *error);
 
 /* Returns a new object for IMAGE_PROCESSOR_FILE, with every default filled in and the keys always in one order. */
 json_t *image_processor_write(const ImageProcessor *processor);
 
-/* Pads, resizes and crops into image_values(model_element_count) bytes, laid out as an Image's. Fails only where the
+/* Pads, resizes and crops into image_values(model_size) bytes, laid out as an Image's. Fails only where the
  * settings leave the size to the image, and it comes out wrong. */
 MUST_CHECK bool image_resize_and_crop(const ImageProcessor *processor, const char *name, Image image, uint8_t *pixels,
                                       Error *error);

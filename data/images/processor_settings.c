@@ -50,10 +50,10 @@ typedef struct {
 
 static const Field side_fields[] = {{SIDE(height)}, {SIDE(width)}, {SIDE(shortest_edge)}, {0}};
 
-ImageProcessor image_processor_default(ProcessorKind kind, ImageSize model_element_count)
+ImageProcessor image_processor_default(ProcessorKind kind, ImageSize model_size)
 {
     ImageProcessor processor = {.kind = kind,
-                                .model_size = model_element_count,
+                                .model_size = model_size,
                                 .do_resize = true,
                                 .do_rescale = true,
                                 .rescale_factor = 1.0 / 255,
@@ -61,15 +61,15 @@ ImageProcessor image_processor_default(ProcessorKind kind, ImageSize model_eleme
                                 .image_mean = {CLIP_MEAN},
                                 .image_std = {CLIP_STD}};
     if (kind == PROCESSOR_VIT) {
-        processor.size = model_element_count;
+        processor.size = model_size;
         processor.resample = RESAMPLE_BILINEAR;
         for (int channel = 0; channel < IMAGE_CHANNELS; channel++)
             processor.image_mean[channel] = processor.image_std[channel] = 0.5;
     } else {
-        processor.shortest_edge = max_i64(model_element_count.height, model_element_count.width);
+        processor.shortest_edge = max_i64(model_size.height, model_size.width);
         processor.resample = RESAMPLE_BICUBIC;
         processor.do_center_crop = true;
-        processor.crop_size = model_element_count;
+        processor.crop_size = model_size;
     }
     return processor;
 }
@@ -191,24 +191,23 @@ static bool output_size_check(const Node *settings, const ImageProcessor *proces
                      (long long)size.width, (long long)size.height, (long long)wanted.width, (long long)wanted.height);
 }
 
-bool image_processor_read(const Node *settings, ProcessorKind kind, ImageSize model_element_count,
-                          ImageProcessor *processor, Error *error)
+bool image_processor_read(const Node *settings, ProcessorKind kind, ImageSize model_size, ImageProcessor *processor,
+                          Error *error)
 {
-    if (min_i64(model_element_count.height, model_element_count.width) < 1 ||
-        max_i64(model_element_count.height, model_element_count.width) > PROCESSOR_MAX_SIDE)
+    if (min_i64(model_size.height, model_size.width) < 1 ||
+        max_i64(model_size.height, model_size.width) > PROCESSOR_MAX_SIDE)
         return FAIL_INPUT(error, "a model's images must have from 1 to %d pixels a side, not %lld x %lld",
-                          PROCESSOR_MAX_SIDE, (long long)model_element_count.width,
-                          (long long)model_element_count.height);
+                          PROCESSOR_MAX_SIDE, (long long)model_size.width, (long long)model_size.height);
     if (!kind_read(settings, &kind, error) || !unsupported_check(settings, error))
         return false;
     /* What a file leaves out has transformers' default, whatever the model's size. */
-    ProcessorSettings read = {.processor = image_processor_default(
-                                  kind, settings ? (ImageSize){DEFAULT_SIDE, DEFAULT_SIDE} : model_element_count),
-                              .default_to_square = kind == PROCESSOR_VIT};
+    ProcessorSettings read = {
+        .processor = image_processor_default(kind, settings ? (ImageSize){DEFAULT_SIDE, DEFAULT_SIDE} : model_size),
+        .default_to_square = kind == PROCESSOR_VIT};
     if (!fields_read_lenient(settings, setting_fields, &read, error) || !sizes_read(&read, error))
         return false;
     *processor = read.processor;
-    processor->model_size = model_element_count;
+    processor->model_size = model_size;
     /* The other kinds pad to the largest image of a batch, and here all have one size. */
     processor->do_pad &= kind == PROCESSOR_LLAVA;
     /* The mean is also the padding's colour. */

@@ -187,8 +187,7 @@ static json_t *class_added_tokens(Pool *pool, const TokenizerConfig *config, con
     return tokens;
 }
 
-/* Adds the class's special tokens and defaults. This comes after `digest`, which checkpoints store, so it enters only
- * `encoding_digest`. */
+/* Makes each of `tokens` a special added token, unless it is an added token already. */
 static void class_tokens_add(TokenizerReader *reader, const json_t *tokens, TokenizerPipeline *pipeline)
 {
     for (size_t i = 0; i < json_array_size(tokens); i++) {
