@@ -176,6 +176,51 @@ Test(hub_download, the_token_goes_to_the_hub_and_never_to_storage)
     cr_expect(hub.storage_requests == 1 && hub.storage_tokens == 0);
 }
 
+/* A mirror may refuse the API, with any challenge or none, and still serve the files. */
+Test(hub_download, every_request_to_the_hub_has_the_token_even_after_a_401)
+{
+    const char *refusals[] = {"404 -", "401 -", "401 -\r\nWWW-Authenticate: Basic realm=\"mirror\"",
+                              "401 -\r\nWWW-Authenticate: Bearer realm=\"mirror\""};
+    const char *users[] = {"", "me:secret@"};
+    hub.token = "hf_right";
+    setenv("HF_TOKEN", "hf_right", 1);
+    for (int user = 0; user < COUNT_OF(users); user++) {
+        setenv("HF_ENDPOINT", pool_format(test_pool(), "http://%s127.0.0.1:%d", users[user], hub.ports[0]), 1);
+        for (int i = 0; i < COUNT_OF(refusals); i++) {
+            ASSERT_OK(folder_remove("home", test_error()));
+            hub.requests = 0;
+            hub.tokens = 0;
+            refusals_set(1, refusals[i], "/api/");
+            bool ok = fetch(MOCK_MODEL, HUB_WEIGHT_FILES);
+            cr_expect(ok && !hub.refusals && hub.tokens == hub.requests, "'%s', %s: %d of %d requests had the token",
+                      users[user], refusals[i], (int)hub.tokens, (int)hub.requests);
+        }
+    }
+}
+
+/* The mock also stands in for the other host, under another name, and for the proxy. */
+Test(hub_download, the_token_goes_to_no_other_host_and_not_to_a_proxy)
+{
+    setenv("HF_TOKEN", "hf_right", 1);
+    hub.token = "hf_right";
+    const char *redirect = pool_format(
+        test_pool(), "302 -\r\nLocation: http://localhost:%d/" MOCK_MODEL "/resolve/main/config.json", hub.ports[0]);
+    refusals_set(1, redirect, "/config.json");
+    expect_refused(fetch(MOCK_MODEL, HUB_CONFIG_FILES), "it is gated");
+    /* The API and the file are asked with the token, and the redirect is followed without it. */
+    cr_expect(hub.requests == 3 && hub.tokens == 2, "%d requests, %d tokens", (int)hub.requests, (int)hub.tokens);
+
+    hub.requests = 0;
+    hub.tokens = 0;
+    setenv("https_proxy", getenv("HF_ENDPOINT"), 1);
+    unsetenv("no_proxy");
+    unsetenv("NO_PROXY");
+    setenv("HF_ENDPOINT", pool_format(test_pool(), "https://127.0.0.2:%d", hub.ports[1]), 1);
+    refusals_set(10, "407 -\r\nProxy-Authenticate: Bearer", NULL);
+    cr_expect_not(fetch(MOCK_MODEL, HUB_CONFIG_FILES));
+    cr_expect(hub.requests > 0 && hub.tokens == 0, "%d requests, %d tokens", (int)hub.requests, (int)hub.tokens);
+}
+
 Test(hub_download, no_token_is_sent_where_implicit_ones_are_disabled)
 {
     text_put("home/token", "hf_right");
