@@ -10,7 +10,7 @@ typedef enum { TO_HF, TO_TORCH, TO_CHECKPOINT, TO_CONTAINER } ConvertTarget;
 /* The values of --dtype. */
 enum { CONVERT_AUTO, CONVERT_F32, CONVERT_BF16, CONVERT_F16, CONVERT_INT8, CONVERT_FP8 };
 
-/* `dtype` must be CONVERT_F32, CONVERT_BF16 or CONVERT_F16. */
+/* Returns f32, bf16 or f16 for that value of --dtype. Any other value gives none of the three. */
 static inline StoredType convert_stored_type(int dtype)
 {
     return (StoredType)(dtype - CONVERT_F32);

@@ -215,7 +215,7 @@ static bool step_replay(ReplayLoop *loop, LoopAction *action, Error *error)
     if (!world_max(world, line != NULL)) {
         replay_conclude(replay, OUTCOME_UNVERIFIABLE, step, CAUSE_METRICS,
                         loop->metrics_error.kind ? loop->metrics_error.message
-                                                 : pool_format(replay->pool, "%s has no sound line for that step",
+                                                 : pool_format(replay->pool, "%s has no valid line for that step",
                                                                replay->run.metrics_path));
         return true;
     }

@@ -74,7 +74,7 @@ typedef struct {
     double recorded_seconds;       /* how long the run took for these steps */
     const char *first_fingerprint; /* of the weights that `model.from` gave here, or NULL */
     TrainPlan plan;
-    json_t *checked_assets; /* for saved_check_assets */
+    json_t *checked_assets; /* for run_checkpoint_check_assets */
     ReplayResult result;
 } Replay;
 

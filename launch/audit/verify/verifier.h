@@ -28,7 +28,7 @@ typedef struct {
     int checkpoints; /* this and the next three count what has been checked */
     int64_t files, bytes, steps;
     bool has_unlisted_files, has_pruned_parents, lock_was_compared;
-    json_t *checked_assets; /* for saved_check_assets */
+    json_t *checked_assets; /* for run_checkpoint_check_assets */
 } Verifier;
 
 PRINTF_LIKE(3) void verifier_add_fault(Verifier *verifier, VerifyFault fault, const char *format, ...);

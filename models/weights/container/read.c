@@ -50,43 +50,43 @@ bool container_read_bytes(const ContainerFile *file, Range bytes, char *buffer, 
 }
 
 /* Reads the aligned range around `bytes` to its position in the buffer, which starts at the file's offset `origin`. */
-static bool aligned_read(const ContainerFile *file, Range bytes, int64_t origin, ContainerRead *request, Error *error)
+static bool aligned_read(const ContainerFile *file, Range bytes, int64_t origin, ContainerRead *read, Error *error)
 {
     int64_t first = bytes.first - bytes.first % CONTAINER_ALIGNMENT;
     Range aligned = {first, round_up(range_end(bytes), CONTAINER_ALIGNMENT) - first};
-    request->bytes_read += aligned.count;
-    return container_read_bytes(file, aligned, request->buffer + (first - origin), error);
+    read->bytes_read += aligned.count;
+    return container_read_bytes(file, aligned, read->buffer + (first - origin), error);
 }
 
-/* Fills the request's view, which shows the file's bytes `wanted`. A row-parallel rank reads only its own columns of
+/* Fills the read's view, which shows the file's bytes `wanted`. A row-parallel rank reads only its own columns of
  * each panel, and the quantization scales at the panel's start. */
-static bool view_read(const ContainerFile *file, Range wanted, ContainerRead *request, Error *error)
+static bool view_read(const ContainerFile *file, Range wanted, ContainerRead *read, Error *error)
 {
-    Tensor view = request->view;
+    Tensor view = read->view;
     int64_t origin = wanted.first - wanted.first % CONTAINER_ALIGNMENT;
     int64_t column_bytes = PANEL_ROWS * dtype_size(view.dtype);
-    if (!view.in_panels || (view.columns - request->columns.count) * column_bytes < MIN_GAP_BYTES)
-        return aligned_read(file, wanted, origin, request, error);
+    if (!view.in_panels || (view.columns - read->columns.count) * column_bytes < MIN_GAP_BYTES)
+        return aligned_read(file, wanted, origin, read, error);
     for (int64_t row = 0; row < view.rows; row += PANEL_ROWS) {
-        int64_t first = wanted.first + panel_offset(view, row, request->columns.first) * dtype_size(view.dtype);
-        Range scales = {container_byte_range(request->tensor, (Range){request->rows.first + row}).first,
+        int64_t first = wanted.first + panel_offset(view, row, read->columns.first) * dtype_size(view.dtype);
+        Range scales = {container_byte_range(read->tensor, (Range){read->rows.first + row}).first,
                         tensor_scale_elements(view) * PANEL_ROWS};
-        if ((scales.count && !aligned_read(file, scales, origin, request, error)) ||
-            !aligned_read(file, (Range){first, request->columns.count * column_bytes}, origin, request, error))
+        if ((scales.count && !aligned_read(file, scales, origin, read, error)) ||
+            !aligned_read(file, (Range){first, read->columns.count * column_bytes}, origin, read, error))
             return false;
     }
     return true;
 }
 
-bool container_read_rows(const Container *container, ContainerRead *request, Error *error)
+bool container_read_rows(const Container *container, ContainerRead *read, Error *error)
 {
     ASSERT(container->verified);
-    const ContainerTensor *tensor = request->tensor;
+    const ContainerTensor *tensor = read->tensor;
     const ContainerFile *file = &container->files[tensor->file];
-    request->view = tensor_slice_rows(container_shape(tensor), request->rows);
-    Range wanted = {container_byte_range(tensor, request->rows).first, tensor_bytes(request->view)};
-    request->view.data = request->buffer + wanted.first % CONTAINER_ALIGNMENT;
-    Range regions = regions_of_rows(tensor, request->rows);
+    read->view = tensor_slice_rows(container_shape(tensor), read->rows);
+    Range wanted = {container_byte_range(tensor, read->rows).first, tensor_bytes(read->view)};
+    read->view.data = read->buffer + wanted.first % CONTAINER_ALIGNMENT;
+    Range regions = regions_of_rows(tensor, read->rows);
 
     /* If the file is unchanged since its regions were verified, and stays so during the read, a plain read will do. */
     FileStamp stamp_before = 0;
@@ -96,10 +96,10 @@ bool container_read_rows(const Container *container, ContainerRead *request, Err
         for (int64_t i = regions.first; ok && i < range_end(regions); i++)
             ok = region_verify_once(container, (ContainerRegion){tensor, i}, stamp_before, error);
         /* A write updates the file's times before its bytes can be read, so the second stamp would show one. */
-        ok = ok && view_read(file, wanted, request, error) && container_file_stamp(file, &stamp_after, error);
+        ok = ok && view_read(file, wanted, read, error) && container_file_stamp(file, &stamp_after, error);
     }
     /* Otherwise each region is hashed as it is read. */
     for (int64_t i = regions.first; ok && stamp_after != stamp_before && i < range_end(regions); i++)
-        ok = region_read_verified(container, (ContainerRegion){tensor, i}, wanted, request->view.data, error);
+        ok = region_read_verified(container, (ContainerRegion){tensor, i}, wanted, read->view.data, error);
     return ok;
 }

@@ -1,5 +1,5 @@
-/* Checks a container's regions against the index's digests, and remembers the state of the file in which each passed. A
- * change to a file's metadata alone, as by chmod or touch, so costs one more check of each region that is read. */
+/* Checks a container's regions against the index's digests, and remembers the state of the file in which each passed.
+ * So a change to a file's metadata alone, as by chmod or touch, costs one more check of each region that is read. */
 #pragma once
 
 #include "models/weights/container/container.h"

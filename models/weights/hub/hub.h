@@ -26,5 +26,5 @@ bool hub_is_repo_id(const char *text);
 bool hub_pin_resolves(const char *pinned, const char *name);
 
 /* Makes sure that a set of a model's files is in the cache. A branch or a tag stands for the commit that it names now,
- * or for the cached one if the hub cannot be reached. Any number of processes may fetch one model at once. */
-MUST_CHECK bool hub_fetch(Pool *pool, Log *log, const char *name, HubFileSet files, HubModel *model, Error *error);
+ * or for the cached one if the hub is down or refuses. Any number of processes may fetch one model at once. */
+MUST_CHECK bool hub_fetch(Pool *pool, Log *log, const char *name, HubFileSet file_set, HubModel *model, Error *error);

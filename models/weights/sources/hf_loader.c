@@ -147,7 +147,7 @@ static bool rectangle_read(const HfTensor *hf, const StoredTensor *stored, Range
 {
     if (!hf->columns)
         return stored_read(stored, (Range){0, 1}, rows, values, error);
-    /* A convolution's weight has several. */
+    /* One of our rows is several stored rows in a convolution's weight, and otherwise one. */
     int64_t stored_per_row = hf->shape ? hf->columns / stored_columns(stored) : 1;
     ASSERT(stored_per_row == 1 || columns.count == hf->columns);
     if (!hf->transposed)

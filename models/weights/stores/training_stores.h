@@ -9,7 +9,7 @@
  * are all-gathered while the next step begins. */
 TrainableWeights *zero1_store_create(Pool *pool, const Placement *placement, Backend *backend, Arena *arena);
 
-/* FSDP (ZeRO-3): a rank keeps only its own shards. Two units at a time are all-gathered into `buffers`: one in use, and
- * one prefetched. */
+/* FSDP (ZeRO-3): a rank keeps only its own shards. Two units at a time are all-gathered into `buffer_arena`: one in
+ * use, and one prefetched. */
 TrainableWeights *fsdp_store_create(Pool *pool, const Placement *placement, Backend *backend, Arena *arena,
-                                    Arena *buffers);
+                                    Arena *buffer_arena);

@@ -172,15 +172,15 @@ static OffloadPlan plan_begin(Pool *pool, const Placement *placement, const Cont
 }
 
 OffloadPlan offload_plan_create(Pool *pool, const Placement *placement, const Container *container,
-                                const WeightAccess *accesses, bool on_host, int64_t bytes)
+                                const WeightAccess *accesses, bool on_host, int64_t budget)
 {
     OffloadPlan plan = plan_begin(pool, placement, container, accesses);
-    int64_t slots = staging_choose(&plan, on_host, bytes);
+    int64_t slots = staging_choose(&plan, on_host, budget);
     int64_t all_bytes = 0;
     for (Priority priority = PRIORITY_REQUIRED; priority < PRIORITY_COUNT; priority++)
         all_bytes += priority_bytes(&plan, priority);
-    bytes = max_i64(bytes, offload_plan_bytes(&plan));
-    int64_t spare = all_bytes <= bytes ? all_bytes : bytes - offload_plan_bytes(&plan);
+    budget = max_i64(budget, offload_plan_bytes(&plan));
+    int64_t spare = all_bytes <= budget ? all_bytes : budget - offload_plan_bytes(&plan);
 
     /* If the experts do not all fit, the expert cache keeps the most used ones. Its slots are in host memory. */
     bool uses_expert_cache = false;
@@ -194,7 +194,7 @@ OffloadPlan offload_plan_create(Pool *pool, const Placement *placement, const Co
     }
     plan_add_up(&plan, on_host, slots);
     if (uses_expert_cache) {
-        int64_t more = (bytes - offload_plan_bytes(&plan)) / plan.cache_slots.slot_bytes;
+        int64_t more = (budget - offload_plan_bytes(&plan)) / plan.cache_slots.slot_bytes;
         plan.cache_slots.count += more;
         plan.expert_cache_bytes = more * plan.cache_slots.slot_bytes;
     }
