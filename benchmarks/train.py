@@ -65,17 +65,17 @@ def report(workload: Workload, rounds: dict[str, list[Measurement]], sgemm_rates
     peaks = {name: statistics.median(m.peak_bytes for m in runs) for name, runs in rounds.items()}
     sgemm = statistics.median(sgemm_rates)
     print(f"\n{workload.name}, on {CORES} cores; OpenBLAS SGEMM {sgemm / 1e9:.0f} GFLOP/s\n")
-    print("| Run | Step (ms) | Range of rounds | Tokens/s | Share of SGEMM | Against one rank | Peak MiB a process |")
+    print("| Run | Step (ms) | Range of rounds | Tokens/s | MFU, of SGEMM | Against one rank | Peak MiB a process |")
     print("|---|---|---|---|---|---|---|")
     alone = seconds.get("MINX one rank")
     for name, runs in rounds.items():
-        share = "" if name == "MINX one rank" else f"{workload.model_flops() / seconds[name] / sgemm:.0%}"
+        mfu = "" if name == "MINX one rank" else f"{workload.model_flops() / seconds[name] / sgemm:.0%}"
         gain = f"{alone / seconds[name]:.2f}" if alone and name.startswith("MINX") else ""
         print(
             f"| {name} | {seconds[name] * 1e3:.1f} "
             f"| {min(m.seconds for m in runs) * 1e3:.0f} to {max(m.seconds for m in runs) * 1e3:.0f} "
             f"| {workload.batch * workload.length / seconds[name]:,.0f} "
-            f"| {share} | {gain} | {peaks[name] / 2**20:.0f} |"
+            f"| {mfu} | {gain} | {peaks[name] / 2**20:.0f} |"
         )
     best = min((name for name in seconds if name.startswith("PyTorch")), key=lambda name: seconds[name])
     ours = seconds["MINX threads"]

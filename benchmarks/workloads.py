@@ -66,7 +66,7 @@ class Workload:
         return (self.layers * (2 * self.hidden + 2 * self.kv_width + mlp) + self.vocabulary) * self.hidden
 
     def model_flops(self) -> float:
-        """Of one step: 6 for each weight in a matmul and token, plus causal attention at half its square."""
+        """One step's FLOPs, as MFU counts them: 6 for each matmul weight and token, plus causal attention."""
         attention = self.layers * self.hidden * self.length
         return 6.0 * (self.active_weights() + attention) * self.batch * self.length
 

@@ -68,7 +68,7 @@ struct Backend {
      * blocks. A rank that fails to open ends its process, since the others may be waiting for it inside the library. */
     bool (*communicator_library_load)(Backend *backend, Error *error);
     bool (*communicator_id_create)(Backend *backend, CommunicatorId *key, Error *error);
-    Communicator *(*communicator_open)(Backend *backend, const CommunicatorConfig *seat);
+    Communicator *(*communicator_open)(Backend *backend, const CommunicatorConfig *config);
 };
 
 #define BACKEND_TIMEOUT_SECONDS 1800.0

@@ -22,8 +22,8 @@ def rate_note(bench: Bench, key: str, workload: Workload, seconds: list[float], 
     step = statistics.median(seconds[workload.warmup_steps :])
     rate = bench.rates[key] = workload.model_flops() / step / ranks
     tokens = workload.batch * workload.length / step
-    share = f", {rate / bench.rates['peak']:.1%} of the peak" if "peak" in bench.rates else ""
-    seen = f"{tokens:,.0f} tokens/s, {rate / 1e12:.3g} TFLOP/s{f' on each of {ranks}' if ranks > 1 else ''}{share}"
+    mfu = f", {rate / bench.rates['peak']:.1%} MFU" if "peak" in bench.rates else ""
+    seen = f"{tokens:,.0f} tokens/s, {rate / 1e12:.3g} TFLOP/s{f' on each of {ranks}' if ranks > 1 else ''}{mfu}"
     return Result(seen, data={"seconds": seconds, "tokens_per_second": tokens, "flops_per_second": rate})
 
 
