@@ -80,8 +80,6 @@ Text json_replace_tokens(Pool *pool, Text text, JsonTokenReplacer replace, void 
         }
         at += token.size;
     }
-    if (!copied)
-        return text_copy(pool, text);
     buffer_append(&output, text_from(text, copied));
     return buffer_finish(pool, &output);
 }

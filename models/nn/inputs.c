@@ -135,7 +135,8 @@ static Segments cross_attention_segments(InputUploader *uploader, BatchShape sha
                                          Segments encoded)
 {
     Segments pairs = {(Segment *)scratch_alloc(uploader, SEGMENT_WORDS * encoded.count), encoded.count};
-    if (!pairs.items)
+    bool is_tracing = !pairs.items || !documents.items || !encoded.items;
+    if (is_tracing)
         return pairs;
     int64_t document = 0;
     int64_t row = 0;

@@ -9,7 +9,7 @@
 constexpr int MAX_FLASH_HEAD_DIM = 128;
 constexpr int MAX_FLASH_BUCKETS = 32;
 void flash_forward(Backend *backend, const AttentionArgs &args, int min_rows);
-void flash_backward(Backend *backend, const AttentionBackwardArgs &args);
+void flash_backward(Backend *backend, const AttentionBackwardArgs &given);
 
 /* These two take the segments of a paged KV cache that have one row. If they cannot, they do nothing and return
  * false. */

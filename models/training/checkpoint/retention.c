@@ -131,7 +131,7 @@ SavedSteps retention_list_saved(Pool *pool, const char *run, const int64_t *step
                     ((SavedStep){.step = steps[i], .loss = NAN, .validation_loss = NAN}));
     /* The job that saved a checkpoint has also kept all older ones that are still there. */
     int64_t keep = 0;
-    for (int i = count - 1; i >= 0; i--) {
+    for (int i = saved.count - 1; i >= 0; i--) {
         keep = max_i64(keep, saved_keep_setting(run, steps[i]));
         saved.items[i].keep = keep;
     }

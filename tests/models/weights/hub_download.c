@@ -212,7 +212,7 @@ Test(hub_download, the_token_goes_to_no_other_host_and_not_to_a_proxy)
 
     hub.requests = 0;
     hub.tokens = 0;
-    setenv("https_proxy", getenv("HF_ENDPOINT"), 1);
+    setenv("https_proxy", pool_format(test_pool(), "http://127.0.0.1:%d", hub.ports[0]), 1);
     unsetenv("no_proxy");
     unsetenv("NO_PROXY");
     setenv("HF_ENDPOINT", pool_format(test_pool(), "https://127.0.0.2:%d", hub.ports[1]), 1);
