@@ -80,7 +80,10 @@ Text json_replace_tokens(Pool *pool, Text text, JsonTokenReplacer replace, void 
         }
         at += token.size;
     }
-    buffer_append(&output, text_from(text, copied));
+    Text rest = text_from(text, copied);
+    if (!output.bytes)
+        return text_copy(pool, rest);
+    buffer_append(&output, rest);
     return buffer_finish(pool, &output);
 }
 
