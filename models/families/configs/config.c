@@ -1,19 +1,14 @@
 #include "models/families/configs/config.h"
 
-#include <string.h>
-
 #include "core/config/json.h"
 
 static bool key_is_descriptive(const char *key)
 {
-    static const char *const descriptive_keys[] = {
+    const char *descriptive_keys[] = {
         "model_type",  "architectures", "bos_token_id",  "eos_token_id",   "pad_token_id",         "dtype",
         "torch_dtype", "use_cache",     "_name_or_path", "pretraining_tp", "transformers_version",
     };
-    for (int i = 0; i < COUNT_OF(descriptive_keys); i++)
-        if (strcmp(key, descriptive_keys[i]) == 0)
-            return true;
-    return false;
+    return string_list_contains((StringList){descriptive_keys, COUNT_OF(descriptive_keys)}, key);
 }
 
 bool config_read(Model *model, const Node *node, const Field *fields, void *target, Error *error)

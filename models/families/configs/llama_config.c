@@ -1,7 +1,6 @@
 #include "models/families/configs/llama_config.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "core/config/json.h"
 
@@ -187,23 +186,15 @@ static bool rope_resolve(const Node *node, LlamaConfig *config, Error *error)
     return true;
 }
 
-static bool fields_have_key(const Field *fields, const char *key)
-{
-    for (const Field *field = fields; field->key; field++)
-        if (strcmp(field->key, key) == 0)
-            return true;
-    return false;
-}
-
 /* The keys that the fields cannot write. An explicit null keeps transformers from taking its own default. */
-static json_t *other_keys_write(const LlamaConfig *config, const Field *own_fields)
+static json_t *other_keys_write(const LlamaConfig *config, StringList own_keys)
 {
     json_t *keys = json_pack("{s:o}", "rope_scaling", rope_config_write(&config->rope));
-    if (fields_have_key(own_fields, "sliding_window") && !config->attention.sliding_window)
+    if (string_list_contains(own_keys, "sliding_window") && !config->attention.sliding_window)
         json_object_set_new(keys, "sliding_window", json_null());
     if (config->layer_types)
         json_object_set_new(keys, "layer_types", json_from_node(config->layer_types));
-    else if (fields_have_key(own_fields, "use_sliding_window"))
+    else if (string_list_contains(own_keys, "use_sliding_window"))
         json_object_set_new(keys, "layer_types", json_null());
     return keys;
 }
@@ -218,7 +209,7 @@ bool llama_config_parse(Model *model, const Node *node, const Field *own_fields,
         !sliding_window_resolve(model->pool, config, error) || !moe_resolve(node, config, error) ||
         !rope_resolve(node, config, error))
         return false;
-    config_record(model, fields, config, other_keys_write(config, own_fields));
+    config_record(model, fields, config, other_keys_write(config, fields_keys(model->pool, own_fields)));
     return true;
 }
 
