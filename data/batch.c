@@ -26,6 +26,7 @@ Batch batch_create_rows(Pool *pool, BatchShape shape, Range rows)
         .input_ids = POOL_NEW(pool, int32_t, tokens),
         .targets = POOL_NEW(pool, int32_t, tokens),
         .positions = POOL_NEW(pool, int32_t, tokens),
+        .loss_weights = shape.is_weighted ? POOL_NEW(pool, float, tokens) : NULL,
         .encoder_inputs = encoder_inputs,
         .sources = POOL_NEW(pool, int, rows.count),
         .lengths = POOL_NEW(pool, int32_t, rows.count),

@@ -8,6 +8,7 @@
 typedef struct {
     int64_t batch_size, sequence_length;
     bool has_documents; /* a row may hold several documents, each from position 0 */
+    bool is_weighted;   /* each target has its own weight in the loss, as in DPO and GRPO; there is no dropout */
     EncoderConfig encoder;
     int64_t encoder_length; /* a sequence's capacity for encoder rows; a multiple of rows_per_input */
 } BatchShape;
@@ -29,6 +30,7 @@ typedef struct {
     Range rows; /* those of the global batch that the arrays hold */
     /* [rows, sequence_length]. The loss mask is in the targets: IGNORE_INDEX is not trained on. */
     int32_t *input_ids, *targets, *positions;
+    float *loss_weights; /* [rows, sequence_length], in a weighted batch */
     BatchEncoderInputs encoder_inputs;
     int *sources;           /* [rows]: the index of each row's data source */
     int32_t *lengths;       /* [rows]: each row's length without its padding */

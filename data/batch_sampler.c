@@ -161,6 +161,11 @@ void batch_sampler_positions(const BatchSampler *sampler, int64_t step, SourcePo
 
 BatchShape stage_batch_shape(const CurriculumStage *stage, const Dataset *dataset)
 {
+    if (stage->objective.kind != OBJECTIVE_SFT)
+        return (BatchShape){.batch_size = stage_sequences(stage),
+                            .sequence_length = stage->sequence_length,
+                            .has_documents = true,
+                            .is_weighted = true};
     return (BatchShape){.batch_size = stage->batch_size,
                         .sequence_length = stage->sequence_length,
                         .has_documents = dataset->packing != PACKING_CONCAT || dataset_has_conversations(dataset),

@@ -10,6 +10,7 @@ enum { MAX_STAGES = 1000 };
 
 static const Field stage_fields[] = {
     {FIELD("name", FIELD_STRING, offsetof(CurriculumStage, name))},
+    {FIELD("objective", FIELD_NODE, offsetof(CurriculumStage, objective_node))},
     {FIELD("steps", FIELD_INTEGER, offsetof(CurriculumStage, steps)), .min = 1, .max = 1e12},
     {FIELD("tokens", FIELD_INTEGER, offsetof(CurriculumStage, tokens)), .min = 1, .max = 1e15},
     {FIELD("epochs", FIELD_REAL, offsetof(CurriculumStage, epochs)), .min = 1e-9, .max = 1e6},
@@ -52,15 +53,29 @@ static int lengths_given(const CurriculumStage *stage)
     return count;
 }
 
+static bool objective_fit_check(const CurriculumStage *stage, Error *error)
+{
+    const Objective *objective = &stage->objective;
+    if (objective->kind != OBJECTIVE_SFT && stage->tokens)
+        return FAIL_NODE(node_get(stage->node, "tokens"), error,
+                         "cannot measure a %s stage, whose steps differ in their tokens; give steps or epochs",
+                         objective_names[objective->kind]);
+    const Node *length = node_get(stage->node, "sequence_length");
+    return !length || objective->max_tokens < stage->sequence_length ||
+           FAIL_NODE(length, error, "must hold a prompt and the objective's max_tokens, which is %lld; raise it",
+                     (long long)objective->max_tokens);
+}
+
 static bool stage_read(Pool *pool, const Node *node, StringList sources, CurriculumStage *stage, Error *error)
 {
     stage->node = node;
     if (!fields_read(node, stage_fields, stage, error) ||
-        !lr_schedule_read(stage->lr_schedule_node, &stage->lr_schedule, error))
+        !lr_schedule_read(stage->lr_schedule_node, &stage->lr_schedule, error) ||
+        !objective_read(stage->objective_node, &stage->objective, error) || !objective_fit_check(stage, error))
         return false;
     if (lengths_given(stage) != 1)
         return FAIL_NODE(node, error, "needs exactly one of steps, tokens and epochs");
-    int64_t batch_tokens = stage->batch_size * stage->sequence_length;
+    int64_t batch_tokens = stage_sequences(stage) * stage->sequence_length;
     if (max_i64(batch_tokens, stage->batch_size * stage->encoder_length) > MAX_BATCH_TOKENS)
         return FAIL_NODE(node, error, "has more than %s tokens in a batch; lower batch_size",
                          number_format_count(MAX_BATCH_TOKENS).text);
@@ -98,6 +113,9 @@ json_t *curriculum_write(const Curriculum *curriculum, StringList sources)
         json_t *object = fields_to_json(stage_fields, &stage);
         json_object_set_new(object, "mixture", mixture);
         json_object_set_new(object, "learning_rate", fields_to_json(lr_schedule_fields, &stage.lr_schedule));
+        json_t *objective = objective_write(&stage.objective);
+        if (objective)
+            json_object_set_new(object, "objective", objective);
         json_array_append_new(list, object);
     }
     return list;
@@ -133,7 +151,8 @@ int64_t curriculum_tokens(const Curriculum *curriculum, int64_t steps)
 {
     int64_t tokens = 0;
     for (const CurriculumStage *stage = curriculum->stages; steps > 0; stage++) {
-        tokens += min_i64(steps, stage->steps) * stage->batch_size * stage->sequence_length;
+        if (stage->objective.kind == OBJECTIVE_SFT)
+            tokens += min_i64(steps, stage->steps) * stage->batch_size * stage->sequence_length;
         steps -= stage->steps;
     }
     return tokens;

@@ -1,8 +1,9 @@
 /* A curriculum is a list of training stages, such as pretraining and then an anneal, which run in order. Each has its
- * own batch shape, data mixture and lr schedule, and inherits nothing from the others. */
+ * own objective, batch shape, data mixture and lr schedule, and inherits nothing from the others. */
 #pragma once
 
 #include "optim/lr_scheduler.h"
+#include "optim/objective.h"
 
 typedef struct {
     const char *name;
@@ -12,11 +13,12 @@ typedef struct {
     double epochs;
     int64_t sequence_length; /* only a classifier may leave it out, which the job checks */
     int64_t encoder_length;  /* the rows of each sequence for the model's encoder; 0 without an encoder */
-    int64_t batch_size;      /* the global batch size, in sequences */
+    int64_t batch_size;      /* the global batch size, in sequences; in DPO in pairs, and in GRPO in prompts */
     double *mixture;         /* a weight for each data source; NULL until the default has been resolved */
     LrSchedule lr_schedule;
+    Objective objective;
 
-    const Node *node, *mixture_node, *lr_schedule_node;
+    const Node *node, *mixture_node, *lr_schedule_node, *objective_node;
     const Node *parallel_node, *model_node; /* what the stage overrides of the recipe's, or NULL */
 } CurriculumStage;
 
@@ -37,6 +39,12 @@ MUST_CHECK bool curriculum_read(Pool *pool, const Node *node, StringList sources
 /* Returns the stages as a new array. Their steps and mixtures must have been resolved. */
 json_t *curriculum_write(const Curriculum *curriculum, StringList sources);
 
+/* Returns the sequences in one of a stage's batches. */
+static inline int64_t stage_sequences(const CurriculumStage *stage)
+{
+    return stage->batch_size * objective_sequences_per_record(&stage->objective);
+}
+
 /* Returns the steps of all stages together. */
 int64_t curriculum_steps(const Curriculum *curriculum);
 
@@ -46,7 +54,7 @@ CurriculumPosition curriculum_locate(const Curriculum *curriculum, int64_t step)
 /* Returns whether `step` is the last of its stage. */
 bool curriculum_ends_stage(const Curriculum *curriculum, int64_t step);
 
-/* Returns the tokens in the first `steps` steps. */
+/* Returns the tokens in the first `steps` steps, without those of DPO and GRPO, which no recipe can tell. */
 int64_t curriculum_tokens(const Curriculum *curriculum, int64_t steps);
 
 /* Returns the lr of `step`, which counts from 1 within the stage. */

@@ -171,6 +171,9 @@ static bool stage_fit_encoder(const Model *model, CurriculumStage *stage, Error 
 {
     if (!node_get(stage->node, "sequence_length") && !vision_is_classifier(model->vision))
         return FAIL_NODE(stage->node, error, "needs the key 'sequence_length'");
+    if (stage->objective.kind != OBJECTIVE_SFT && (model->vision || model->encoder.mode != ENCODER_NONE))
+        return FAIL_NODE(stage->objective_node, error, "is %s, which needs a decoder-only language model, and not %s",
+                         objective_names[stage->objective.kind], model->architecture);
     if (model->vision)
         return stage_fit_images(model->vision, stage, error);
     if (!encoder_reads_prompts(&model->encoder))

@@ -195,7 +195,7 @@ static CostModel cost_model_create(const PlannerInput *input, const TrainLayout 
 {
     const TrainResources *resources = input->resources;
     Mesh mesh = mesh_create(layout->parallel.mesh, 0, NULL);
-    int64_t local_sequences = ceil_div(input->stage->batch_size, mesh.data.size);
+    int64_t local_sequences = ceil_div(stage_sequences(input->stage), mesh.data.size);
     return (CostModel){
         .input = input,
         .hardware = &resources->hardware,

@@ -45,7 +45,7 @@ static int64_t max_busy_context_ranks(const CurriculumStage *stage)
 
 int64_t layout_idle_ranks(const CurriculumStage *stage, MeshShape mesh)
 {
-    int64_t busy = min_i64(mesh.data, stage->batch_size) * min_i64(mesh.context, max_busy_context_ranks(stage));
+    int64_t busy = min_i64(mesh.data, stage_sequences(stage)) * min_i64(mesh.context, max_busy_context_ranks(stage));
     return (mesh.data * mesh.context - busy) * mesh.tensor * mesh.pipeline;
 }
 
@@ -144,7 +144,7 @@ Range layout_virtual_stages(const PlannerInput *input, MeshShape mesh)
  * `token_budget` tokens. */
 static int64_t micro_batch_sequences_choose(const PlannerInput *input, MeshShape mesh, int64_t token_budget)
 {
-    int64_t local_sequences = ceil_div(input->stage->batch_size, mesh.data);
+    int64_t local_sequences = ceil_div(stage_sequences(input->stage), mesh.data);
     if (input->asked.micro_batch_size != AUTOMATIC)
         return min_i64(input->asked.micro_batch_size, local_sequences);
     int64_t max_sequences = max_i64(1, token_budget * mesh.context / stage_longest_sequence(input->stage));
