@@ -68,3 +68,13 @@ Mesh mesh_reverse_pipeline(Mesh mesh)
     };
     return mesh;
 }
+
+Mesh mesh_context_as_data(Mesh mesh)
+{
+    if (mesh.context.size == 1)
+        return mesh;
+    int rank = axis_rank(mesh.context, mesh.context.index);
+    mesh.data = axis_create(rank, (int64_t)mesh.data.size * mesh.context.size, mesh.context.stride);
+    mesh.context = axis_create(rank, 1, mesh.context.stride);
+    return mesh;
+}

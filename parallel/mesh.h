@@ -86,6 +86,9 @@ Mesh mesh_create(MeshShape shape, int rank, Transport *transport);
 /* Returns the mesh with its pipeline axis turned round, so that rank 0 has the last stage. */
 Mesh mesh_reverse_pipeline(Mesh mesh);
 
+/* Returns the mesh with its context-parallel ranks as further data-parallel ranks. That axis has no communicator. */
+Mesh mesh_context_as_data(Mesh mesh);
+
 /* Returns the world rank of the axis's member at `index`. */
 static inline int axis_rank(Axis axis, int index)
 {

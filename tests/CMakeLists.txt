@@ -97,7 +97,7 @@ minx_rank_test(gpu 8)
 minx_rank_test(context 5)
 minx_rank_test(corpus 4)
 minx_rank_test(decoding 6)
-minx_rank_test(engine_step 4)
+minx_rank_test(generator 4)
 minx_rank_test(world 5)
 target_link_libraries(test-ranks-world PRIVATE MPI::MPI_C)
 

@@ -249,29 +249,43 @@ static void plan_for_scorer(Pool *pool, InferencePlan *plan)
     memory_budget_divide(pool, &budget, working_bytes, plan);
 }
 
+/* Two of a trainer's axes move no weight, so inference can do without them: sequence parallelism is off, and
+ * context-parallel ranks serve as further data-parallel ranks. */
+static const Placement *placement_for_inference(Pool *pool, const Placement *trained)
+{
+    Placement *placement = POOL_NEW(pool, Placement, 1);
+    *placement = *trained;
+    placement->mesh = mesh_context_as_data(trained->mesh);
+    placement->mesh.sequence_parallel = false;
+    return placement;
+}
+
+static void config_fill_in_limits(InferencePlan *plan)
+{
+    plan->config.max_model_len = plan->batch_limits.max_model_len;
+    plan->config.max_num_seqs = plan->batch_limits.max_seqs;
+    plan->config.max_num_batched_tokens = plan->batch_limits.max_tokens;
+    plan->config.kv_cache_tokens = plan->kv_blocks * KV_BLOCK_SIZE;
+}
+
 bool inference_plan_create(Pool *pool, EngineConfig config, InferencePlan *plan, Error *error)
 {
-    const Mesh *mesh = &config.placement->mesh;
-    if (mesh->context.size > 1)
-        return FAIL_INPUT(error, "inference does not support context parallelism; use context 1");
-    if (mesh->virtual_stages > 1)
-        return FAIL_INPUT(error, "inference does not support an interleaved pipeline; use interleave 1");
-    /* A trainer's sequence parallelism moves no weight, so inference can do without it. */
-    if (mesh->sequence_parallel) {
-        Placement *placement = POOL_NEW(pool, Placement, 1);
-        *placement = *config.placement;
-        placement->mesh.sequence_parallel = false;
-        config.placement = placement;
-    }
-
     *plan = (InferencePlan){.config = config};
     if (config.task != TASK_GENERATE)
         plan_for_scorer(pool, plan);
     else if (!plan_for_engine(pool, plan, error))
         return false;
-    plan->config.max_model_len = plan->batch_limits.max_model_len;
-    plan->config.max_num_seqs = plan->batch_limits.max_seqs;
-    plan->config.max_num_batched_tokens = plan->batch_limits.max_tokens;
-    plan->config.kv_cache_tokens = plan->kv_blocks * KV_BLOCK_SIZE;
+    config_fill_in_limits(plan);
+    return true;
+}
+
+bool inference_plan_for_trainer(Pool *pool, EngineConfig config, InferencePlan *plan, Error *error)
+{
+    config.placement = placement_for_inference(pool, config.placement);
+    *plan = (InferencePlan){.config = config};
+    if (!batch_limits_choose(&config, &plan->batch_limits, error))
+        return false;
+    plan->kv_blocks = ceil_div(min_i64(config.kv_cache_tokens, MAX_KV_CACHE_TOKENS), KV_BLOCK_SIZE);
+    config_fill_in_limits(plan);
     return true;
 }

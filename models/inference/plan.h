@@ -73,6 +73,10 @@ typedef struct {
     MemoryBreakdown memory;
 } InferencePlan;
 
-/* Collective. It fails only if the config contradicts itself or the model, or has a layout that is only for training.
- * If the memory is too small, the plan has the lowest limits that the config allows, and `memory.fits` is false. */
+/* Collective. It fails only if the config contradicts itself or the model. If the memory is too small, the plan has
+ * the lowest limits that the config allows, and `memory.fits` is false. */
 MUST_CHECK bool inference_plan_create(Pool *pool, EngineConfig config, InferencePlan *plan, Error *error);
+
+/* Plans an engine for a trainer, which has the weights already, in any layout, and has chosen all four limits. It is
+ * not collective, and reads neither the config's world nor its source. */
+MUST_CHECK bool inference_plan_for_trainer(Pool *pool, EngineConfig config, InferencePlan *plan, Error *error);

@@ -165,6 +165,20 @@ bool train_engine_open(Pool *pool, TrainContext context, const StartPoint *start
     return true;
 }
 
+static bool stage_generator_open(TrainEngine *engine, const CurriculumStage *stage, Error *error)
+{
+    engine->generator = NULL;
+    if (stage->objective.kind != OBJECTIVE_GRPO)
+        return true;
+    const Mesh *mesh = &engine->placement.mesh;
+    GeneratorConfig config = {
+        .max_length = stage->sequence_length,
+        .max_sequences = ceil_div(stage_sequences(stage), (int64_t)mesh->data.size * mesh->context.size),
+    };
+    return generator_open(&engine->stage_pool, &engine->state, config, engine->context.job->assets.generation_config,
+                          &engine->generator, error);
+}
+
 /* Curriculum stages differ in their batches, so each has its own data loader and activation memory. */
 static bool curriculum_stage_begin(TrainEngine *engine, CurriculumPosition position, Error *error)
 {
@@ -181,7 +195,8 @@ static bool curriculum_stage_begin(TrainEngine *engine, CurriculumPosition posit
     Range steps = {engine->progress.step + 1, min_i64(left_in_stage, left_in_run)};
     engine->data_loader = data_loader_open(pool, context->world, &engine->placement.mesh, &engine->sampler, steps);
     bool opened = executor_open(pool, &engine->state, layout->executor, &engine->executor, error);
-    return world_all_ok(context->world, opened, error);
+    return world_all_ok(context->world, opened, error) &&
+           stage_generator_open(engine, &context->job->recipe.curriculum.stages[position.stage], error);
 }
 
 static bool validate_if_due(TrainEngine *engine, const CurriculumStage *stage, StepMetrics *metrics, Error *error)

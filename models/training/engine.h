@@ -5,6 +5,7 @@
 
 #include "data/data_loader.h"
 #include "models/training/checkpoint/start_point.h"
+#include "models/training/rollout/generator.h"
 #include "models/training/step/train_step.h"
 
 /* What is trained, and where. */
@@ -64,6 +65,7 @@ typedef struct {
     Pool stage_pool;
     DataLoader *data_loader; /* NULL before the first step */
     Executor executor;
+    Generator *generator; /* NULL in a stage that generates nothing */
 } TrainEngine;
 
 /* Loads the state from the start point's checkpoint, or else from the recipe's pretrained model, or initializes it from

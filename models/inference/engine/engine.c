@@ -25,7 +25,7 @@ struct Engine {
     /* The rest is the driver's. */
     RequestQueue queue;
     LoadBalancer balancer;
-    StepInFlight *in_flight; /* a ring, with an entry for each pipeline stage */
+    StepInFlight *in_flight; /* a ring */
     int64_t steps_scheduled, steps_completed;
     double last_send_time;
 };
@@ -41,9 +41,21 @@ static int driver_rank_find(const World *world, const Mesh *mesh)
     return (int)world_min(world, rank_samples(mesh) && mesh->data.index == 0 ? world->rank : world->size);
 }
 
+/* There is one for each pipeline stage. In an interleaved pipeline a rank cannot start a step until the one before has
+ * come round to it for the last time, so smaller steps would gain nothing. */
+static int max_steps_in_flight(const Mesh *mesh)
+{
+    return mesh->virtual_stages > 1 ? 1 : mesh->pipeline.size;
+}
+
+static StepInFlight *step_in_flight(const Engine *engine, int64_t step)
+{
+    return &engine->in_flight[step % max_steps_in_flight(engine->mesh)];
+}
+
 static void driver_open(Pool *pool, const InferencePlan *plan, Engine *engine)
 {
-    int stages = engine->mesh->pipeline.size;
+    int stages = max_steps_in_flight(engine->mesh);
     SchedulerConfig config = {
         .limits = plan->batch_limits,
         .kv_blocks = plan->kv_blocks,
@@ -82,6 +94,11 @@ bool engine_open(Pool *pool, const InferencePlan *plan, Weights *weights, Engine
 int64_t engine_max_running(const Engine *engine)
 {
     return engine->mesh->data.size * engine->runner.plan.config.max_num_seqs;
+}
+
+int engine_driver_rank(const Engine *engine)
+{
+    return engine->driver_rank;
 }
 
 bool engine_is_driver(const Engine *engine)
@@ -140,9 +157,8 @@ static EngineState worker_step(Engine *engine)
  * the last stage, completes the oldest. That avoids pipeline bubbles. */
 static void driver_schedule(Engine *engine)
 {
-    int stages = engine->mesh->pipeline.size;
-    while (engine->steps_scheduled - engine->steps_completed < stages) {
-        StepInFlight *next = &engine->in_flight[engine->steps_scheduled % stages];
+    while (engine->steps_scheduled - engine->steps_completed < max_steps_in_flight(engine->mesh)) {
+        StepInFlight *next = step_in_flight(engine, engine->steps_scheduled);
         if (!load_balancer_schedule(&engine->balancer, next->scheduled))
             return;
         step_send(engine, next, ENGINE_HAS_WORK, true);
@@ -152,7 +168,7 @@ static void driver_schedule(Engine *engine)
 
 static void driver_complete_oldest_step(Engine *engine)
 {
-    StepInFlight *oldest = &engine->in_flight[engine->steps_completed % engine->mesh->pipeline.size];
+    StepInFlight *oldest = step_in_flight(engine, engine->steps_completed);
     double start_time = clock_seconds();
     Tensor logits = model_runner_execute(&engine->runner, &oldest->scheduled[0].batch, NULL);
     Tensor hidden_states = model_runner_hidden_states(&engine->runner);
@@ -166,7 +182,7 @@ static void driver_complete_oldest_step(Engine *engine)
 /* With nothing to run, the driver sends the empty batches that it has just failed to fill, for the engine's state. */
 static EngineState driver_send_state(Engine *engine)
 {
-    StepInFlight *empty = &engine->in_flight[engine->steps_scheduled % engine->mesh->pipeline.size];
+    StepInFlight *empty = step_in_flight(engine, engine->steps_scheduled);
     bool has_requests = load_balancer_has_requests(&engine->balancer);
     EngineState state = has_requests ? ENGINE_HAS_WORK : request_queue_state(&engine->queue);
     step_send(engine, empty, state, false);

@@ -28,8 +28,9 @@ MUST_CHECK bool engine_open(Pool *pool, const InferencePlan *plan, Weights *weig
 /* Returns how many sequences can run at once, on all data-parallel ranks together. */
 int64_t engine_max_running(const Engine *engine);
 
-/* Whether this rank is the driver. That is the lowest rank on the last pipeline stage, so that no logits cross between
- * stages. Under mesh_reverse_pipeline it is rank 0. */
+/* The driver is the lowest rank on the last pipeline stage, so that no logits cross between stages. Under
+ * mesh_reverse_pipeline it is rank 0. */
+int engine_driver_rank(const Engine *engine);
 bool engine_is_driver(const Engine *engine);
 
 /* Collective. Schedules a batch, runs it, samples and calls the requests' callbacks. It never sleeps for requests.

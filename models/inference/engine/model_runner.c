@@ -81,12 +81,12 @@ static Inputs batch_upload(ModelRunner *runner, const ScheduledBatch *batch, con
     return inputs;
 }
 
-static Tensor batch_forward(ModelRunner *runner, const ScheduledBatch *batch, const int32_t *targets)
+static Tensor stage_forward(ModelRunner *runner, Range units, const ScheduledBatch *batch, const int32_t *targets)
 {
     Pass *pass = &runner->pass;
     MicroBatch *micro_batch = &runner->micro_batch;
     const Mesh *mesh = &pass->placement->mesh;
-    micro_batch_reset(micro_batch, pass->placement->virtual_stages[0]);
+    micro_batch_reset(micro_batch, units);
     micro_batch->inputs = batch_upload(runner, batch, targets);
 
     const HiddenStates *input = micro_batch_alloc_input(pass, micro_batch);
@@ -102,6 +102,16 @@ static Tensor batch_forward(ModelRunner *runner, const ScheduledBatch *batch, co
     pp_send(to_next_stage, mesh, FORWARD, output);
     exchange_run(to_next_stage);
     return (Tensor){0};
+}
+
+/* In an interleaved pipeline, a batch comes round to each rank several times. */
+static Tensor batch_forward(ModelRunner *runner, const ScheduledBatch *batch, const int32_t *targets)
+{
+    const Placement *placement = runner->pass.placement;
+    Tensor logits = {0};
+    for (int stage = 0; stage < placement->mesh.virtual_stages; stage++)
+        logits = stage_forward(runner, placement->virtual_stages[stage], batch, targets);
+    return logits;
 }
 
 /* Whether other data-parallel ranks need this one's experts, or its part of FSDP's all-gathers. */
