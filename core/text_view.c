@@ -1,5 +1,7 @@
-/* Comparisons of string views. */
+/* Compares and trims string views. */
 #include "core/text_view.h"
+
+#include <ctype.h>
 
 bool text_starts_with(Text text, const char *prefix)
 {
@@ -21,4 +23,13 @@ bool text_has_only(Text text, const char *set)
         if (!text.bytes[at] || !strchr(set, text.bytes[at]))
             return false;
     return true;
+}
+
+Text text_trim(Text text)
+{
+    while (text.size && isspace((unsigned char)text.bytes[0]))
+        text = text_from(text, 1);
+    while (text.size && isspace((unsigned char)text.bytes[text.size - 1]))
+        text.size--;
+    return text;
 }

@@ -49,3 +49,6 @@ int64_t text_common_prefix_size(Text a, Text b);
 
 /* Returns whether every byte of the text occurs in `set`. */
 bool text_has_only(Text text, const char *set);
+
+/* Drops the ASCII white space at both ends. */
+Text text_trim(Text text);
