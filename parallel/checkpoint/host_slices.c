@@ -7,7 +7,7 @@ int64_t slices_bytes(SliceList slices)
 {
     int64_t bytes = 0;
     for (int i = 0; i < slices.count; i++)
-        bytes += tensor_bytes(slices.items[i].values);
+        bytes += tensor_numel(slices.items[i].values) * dtype_size(DTYPE_F32);
     return bytes;
 }
 
@@ -18,6 +18,7 @@ SliceList slices_alloc_on_host(Pool *pool, SliceList slices)
         const Slice *slice = &slices.items[i];
         copy.items[i] = *slice;
         copy.items[i].name = pool_format(pool, "%s", slice->name);
+        copy.items[i].values.dtype = DTYPE_F32;
         copy.items[i].values.data = POOL_NEW(pool, float, tensor_numel(slice->values));
     }
     return copy;
@@ -26,8 +27,7 @@ SliceList slices_alloc_on_host(Pool *pool, SliceList slices)
 void slices_download(Backend *backend, SliceList slices, SliceList copy)
 {
     for (int i = 0; i < slices.count; i++)
-        backend_download(backend, copy.items[i].values.data, slices.items[i].values);
-    backend_synchronize(backend, STREAM_COMPUTE);
+        rows_download(backend, copy.items[i].values.data, slices.items[i].values);
 }
 
 /* A rectangle of a tensor that one rank needs from another. */

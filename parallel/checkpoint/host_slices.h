@@ -5,6 +5,7 @@
 #include "parallel/checkpoint/shard_file.h"
 #include "parallel/world.h"
 
+/* Returns the size of their copy, which is in f32. */
 int64_t slices_bytes(SliceList slices);
 
 /* Returns slices of the same shapes, whose names and values lie in the pool. */

@@ -82,6 +82,20 @@ void rows_upload(Backend *backend, Tensor rows, float *host)
     backend_synchronize(backend, STREAM_COMPUTE);
 }
 
+void rows_download(Backend *backend, float *host, Tensor rows)
+{
+    backend_download(backend, host, rows);
+    backend_synchronize(backend, STREAM_COMPUTE);
+    if (rows.dtype != DTYPE_BF16)
+        return;
+    /* From the last value back, the upcast overwrites only what it has read. */
+    for (int64_t i = tensor_numel(rows) - 1; i >= 0; i--) {
+        uint16_t bits = 0;
+        memcpy(&bits, (uint16_t *)host + i, sizeof bits);
+        host[i] = bf16_to_float(bits);
+    }
+}
+
 static int64_t staged_rows(Tensor values)
 {
     return min_i64(values.rows, max_i64(1, STAGING_FLOATS / max_i64(1, values.columns)));
@@ -184,8 +198,7 @@ static bool rows_fetch(const ValueWriter *writer, const Slice *slice, Range rows
 {
     if (writer->slices.produce)
         return writer->slices.produce(writer->slices.context, slice, rows, host, writer->error);
-    backend_download(writer->backend, host, tensor_slice_rows(slice->values, rows));
-    backend_synchronize(writer->backend, STREAM_COMPUTE);
+    rows_download(writer->backend, host, tensor_slice_rows(slice->values, rows));
     return true;
 }
 

@@ -8,7 +8,7 @@
 /* A rectangle of a named global tensor, like Megatron's ShardedTensor. */
 typedef struct {
     const char *name; /* such as "weights/model.norm.weight" */
-    Tensor values;    /* contiguous f32; a slice that is read into may be bf16 too */
+    Tensor values;    /* contiguous f32, or on a device bf16; files and host copies hold f32 */
     int64_t first_row, first_column;
     int64_t global_rows, global_columns;
     bool is_vector; /* it has one column here, and one dimension in the file */
@@ -42,6 +42,9 @@ static inline Tensor slice_view(const Slice *slice, Range rows, Range columns)
 
 /* Copies contiguous floats from the host into rows on the device. For bf16 rows it downcasts `host` in place first. */
 void rows_upload(Backend *backend, Tensor rows, float *host);
+
+/* Copies contiguous rows on the device to floats on the host, and waits for them. */
+void rows_download(Backend *backend, float *host, Tensor rows);
 
 /* Returns the version of the HDF5 that MINX was built with. */
 const char *shard_file_library(void);

@@ -114,10 +114,9 @@ static void chunk_download(Backend *backend, const TensorChunks *chunks, float *
         const Slice *owned = &chunks->tensors.items[chunks->first + i];
         Range rows = {slice->first_row - owned->first_row, slice->values.rows};
         if (tensor_numel(slice->values))
-            backend_download(backend, replayed + ((float *)slice->values.data - chunks->values),
-                             tensor_slice_rows(owned->values, rows));
+            rows_download(backend, replayed + ((float *)slice->values.data - chunks->values),
+                          tensor_slice_rows(owned->values, rows));
     }
-    backend_synchronize(backend, STREAM_COMPUTE);
     for (int64_t i = 0; i < chunks->used; i++)
         chunks->values[i] = float_from_bits(~float_bits(replayed[i]));
 }

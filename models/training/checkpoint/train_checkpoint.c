@@ -33,11 +33,33 @@ static const Field position_fields[] = {
     {0},
 };
 
+static const Field stage_length_fields[] = {
+    {FIELD("steps", FIELD_INTEGER, 0), .min = 1, .max = 1e12},
+    {0},
+};
+
+/* Whoever needs more of the recipe reads all of it, and reports one that ends before the checkpoint's step. */
+static bool stage_read(TrainCheckpoint *checkpoint, Error *error)
+{
+    const Node *stages = node_get(checkpoint->recipe, "curriculum");
+    checkpoint->steps_in_stage = checkpoint->step;
+    for (int i = 0; stages && i < stages->count; i++) {
+        int64_t steps = 0;
+        if (!fields_read_lenient(stages->children[i], stage_length_fields, &steps, error))
+            return false;
+        if (checkpoint->steps_in_stage <= steps)
+            return objective_read(node_get(stages->children[i], "objective"), &checkpoint->objective, error);
+        checkpoint->steps_in_stage -= steps;
+    }
+    return true;
+}
+
 bool train_checkpoint_read_manifest(TrainCheckpoint *checkpoint, Error *error)
 {
     bool ok = fields_read_lenient(checkpoint->stored.manifest, manifest_fields, checkpoint, error);
     if (ok && (checkpoint->lineage->kind != NODE_LIST || !checkpoint->lineage->count))
         ok = FAIL_NODE(checkpoint->lineage, error, "must be a list of spans");
+    ok = ok && stage_read(checkpoint, error);
     return ok || checkpoint_classify_manifest_error(&checkpoint->stored, error);
 }
 

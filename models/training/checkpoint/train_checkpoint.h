@@ -13,7 +13,7 @@ typedef struct {
     json_t *started_from;   /* NULL unless its first weights were a pretrained model's */
 } TrainProgress;
 
-/* The members after `stored` are the manifest's keys. */
+/* The members from `step` to `started_from` are the manifest's keys. */
 typedef struct {
     Checkpoint stored; /* the folder, its manifest and its files */
     int64_t step, optimizer_steps, diverged_in_a_row;
@@ -21,6 +21,10 @@ typedef struct {
     NumericsChoice numerics;
     const Node *config, *recipe, *data, *operator_versions, *origin, *positions, *lineage;
     const Node *forked_from, *started_from; /* each may be NULL */
+
+    /* Its recipe gives these, for the curriculum stage that `step` lies in. */
+    Objective objective;
+    int64_t steps_in_stage; /* those that have been trained */
 } TrainCheckpoint;
 
 /* Reads the manifest of the checkpoint at `path`, or of the newest checkpoint of the run at `path`. */
