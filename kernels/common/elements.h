@@ -117,6 +117,12 @@ static inline bool id_is_first_in_block(Tensor ids, Range block, int64_t row)
     return true;
 }
 
+/* Returns the factor on one token's cross-entropy. */
+HOST_DEVICE float token_loss_scale(const CrossEntropyArgs *args, int64_t row)
+{
+    return args->weights.data ? ((const float *)args->weights.data)[row * args->weights.stride] : args->scale;
+}
+
 /* Returns the second column of SoftmaxSumsArgs.totals. */
 static inline float target_logit_shifted(const SoftmaxSumsArgs *args, int64_t row)
 {

@@ -40,11 +40,12 @@ void VECTOR_NAME(cross_entropy)(Backend *backend, const CrossEntropyArgs *args)
     for (int64_t i = 0; i < args->exponentials.rows; i++) {
         float *values = float_row(args->exponentials, i);
         int64_t target = index_at(args->targets, i);
-        float factor = target == IGNORE_INDEX ? 0.0f : args->scale / *float_row(args->totals, i);
+        float scale = token_loss_scale(args, i);
+        float factor = target == IGNORE_INDEX ? 0.0f : scale / *float_row(args->totals, i);
 #pragma omp simd
         for (int64_t j = 0; j < width; j++)
             values[j] *= factor;
         if (range_contains((Range){args->first_id, width}, target))
-            values[target - args->first_id] -= args->scale;
+            values[target - args->first_id] -= scale;
     }
 }

@@ -109,6 +109,16 @@ static KERNEL(GRADIENT_BLOCK_ROWS, 1) loss_sum_kernel(BY_VALUE CrossEntropyArgs 
     accumulator_add_atomic(args.loss, 0, chain);
 }
 
+static KERNEL(THREADS, 1) logprobs_kernel(BY_VALUE CrossEntropyArgs args)
+{
+    int64_t row = thread_index();
+    if (row >= args.logprobs.rows)
+        return;
+    const float *totals = element<float>(args.totals, row);
+    float logprob = load_one(totals + 1) - (float)portable_log(load_one(totals));
+    store_one(element<float>(args.logprobs, row), index_at(args.targets, row) == IGNORE_INDEX ? 0.0f : logprob);
+}
+
 template <typename T, int N> KERNEL(THREADS, 1) logits_gradient_kernel(BY_VALUE CrossEntropyArgs args)
 {
     auto [row, column, count] = piece_at<N>(args.exponentials, thread_index());
@@ -117,22 +127,26 @@ template <typename T, int N> KERNEL(THREADS, 1) logits_gradient_kernel(BY_VALUE 
     T *at = element<T>(args.exponentials, row, column);
     Floats<N> values = load_some<N>(at, count);
     int64_t target = index_at(args.targets, row);
-    float factor = target == IGNORE_INDEX ? 0.0f : args.scale / load_one(element<float>(args.totals, row));
+    float scale = token_loss_scale(&args, row);
+    float factor = target == IGNORE_INDEX ? 0.0f : scale / load_one(element<float>(args.totals, row));
     int hit = (int)(target - args.first_id - column);
     FOR_EACH (i, N)
-        values.at[i] = values.at[i] * factor - (i == hit ? args.scale : 0.0f);
+        values.at[i] = values.at[i] * factor - (i == hit ? scale : 0.0f);
     store_some(at, values, count);
 }
 
 void cuda_cross_entropy(Backend *backend, const CrossEntropyArgs *args)
 {
     Tensor logits = args->exponentials;
-    LAUNCH(backend, loss_sum_kernel,
-           Launch{.blocks = gradient_block_count(logits),
-                  .grid_y = 1,
-                  .threads = GRADIENT_BLOCK_ROWS,
-                  .shared_bytes = sizeof(Floats<GRADIENT_BLOCK_ROWS>)},
-           *args);
+    if (args->weights.data)
+        LAUNCH(backend, logprobs_kernel, over_pieces<1>(args->logprobs), *args);
+    else
+        LAUNCH(backend, loss_sum_kernel,
+               Launch{.blocks = gradient_block_count(logits),
+                      .grid_y = 1,
+                      .threads = GRADIENT_BLOCK_ROWS,
+                      .shared_bytes = sizeof(Floats<GRADIENT_BLOCK_ROWS>)},
+               *args);
     if (args->wants_gradient)
         dispatch_packing<ELEMENTWISE_FLOATS>(logits.dtype, is_aligned(logits), [&]<typename T, int N>(Packing<T, N>) {
             LAUNCH(backend, (logits_gradient_kernel<T, N>), over_pieces<N>(logits), *args);

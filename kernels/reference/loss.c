@@ -46,17 +46,29 @@ static void loss_add(const CrossEntropyArgs *args, Range block)
     accumulator_add(&args->loss, 0, chain);
 }
 
+static void logprobs_write(const CrossEntropyArgs *args)
+{
+    for (int64_t i = 0; i < args->logprobs.rows; i++) {
+        const float *totals = float_row(args->totals, i);
+        bool is_ignored = index_at(args->targets, i) == IGNORE_INDEX;
+        *float_row(args->logprobs, i) = is_ignored ? 0.0f : totals[1] - (float)portable_log(totals[0]);
+    }
+}
+
 void reference_cross_entropy(Backend *backend, const CrossEntropyArgs *args)
 {
-    for (Range block = {0}; range_end(block) < args->exponentials.rows;) {
+    if (args->weights.data)
+        logprobs_write(args);
+    for (Range block = {0}; !args->weights.data && range_end(block) < args->exponentials.rows;) {
         block = gradient_block_at(args->exponentials, range_end(block));
         loss_add(args, block);
     }
     for (int64_t i = 0; args->wants_gradient && i < args->exponentials.rows; i++) {
         float *values = float_row(args->exponentials, i);
         int64_t target = index_at(args->targets, i);
-        float factor = target == IGNORE_INDEX ? 0.0f : args->scale / *float_row(args->totals, i);
+        float scale = token_loss_scale(args, i);
+        float factor = target == IGNORE_INDEX ? 0.0f : scale / *float_row(args->totals, i);
         for (int64_t j = 0; j < args->exponentials.columns; j++)
-            values[j] = values[j] * factor - (args->first_id + j == target ? args->scale : 0.0f);
+            values[j] = values[j] * factor - (args->first_id + j == target ? scale : 0.0f);
     }
 }

@@ -31,6 +31,12 @@ const char *layout_text(Pool *pool, const ParallelConfig *parallel)
 const char *batch_text(Pool *pool, const Vision *vision, const CurriculumStage *stage)
 {
     long long size = stage->batch_size;
+    if (stage->objective.kind == OBJECTIVE_DPO)
+        return pool_format(pool, "%lld pair%s of up to %lld tokens", size, plural(size),
+                           (long long)stage->sequence_length);
+    if (stage->objective.kind == OBJECTIVE_GRPO)
+        return pool_format(pool, "%lld prompt%s x %lld samples of up to %lld tokens", size, plural(size),
+                           (long long)stage->objective.group_size, (long long)stage->objective.max_tokens);
     return vision_is_classifier(vision)
                ? pool_format(pool, "%lld image%s", size, plural(size))
                : pool_format(pool, "%lld x %lld tokens", size, (long long)stage->sequence_length);

@@ -230,6 +230,9 @@ Inputs inputs_upload(InputUploader uploader, const Batch *batch, Range sequences
     sequences = batch_local_rows(batch, sequences);
     inputs.tokens = inputs_upload_tokens(uploader, batch->input_ids, batch->positions, 0, length, sequences);
     inputs.targets = sequences_upload(uploader, batch->targets, tensor_shape(DTYPE_I32, length, 1), sequences);
+    if (batch->shape.is_weighted)
+        inputs.loss_weights =
+            sequences_upload(uploader, batch->loss_weights, tensor_shape(DTYPE_F32, length, 1), sequences);
     Segments documents =
         segments_from_positions(&uploader, batch->positions, length, sequences, max_documents(batch->shape));
     inputs.tokens.attention =

@@ -25,6 +25,10 @@ typedef struct {
     Tensor targets;      /* [tokens, 1]; those outside the loss mask are IGNORE_INDEX */
     uint64_t rng_key;    /* the step's, for dropout */
 
+    /* A weighted batch has these. */
+    Tensor loss_weights; /* [tokens, 1] fp32 */
+    Tensor logprobs;     /* [tokens, 1] fp32, where the LM head puts the targets' log-probabilities */
+
     /* The encoder's rows reach the tokens by cross-attention, or else are spliced in. */
     AttentionMetadata cross_attention;
     ContextMetadata cross_context;

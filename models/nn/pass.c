@@ -22,7 +22,7 @@ Tensor pass_alloc_kept(Pass *pass, Tensor like, DType dtype, int64_t columns)
  * the same elements, and no mask is stored. */
 Dropout pass_dropout(Pass *pass, double p)
 {
-    if (pass->mode != PASS_TRAIN)
+    if (!pass_applies_dropout(pass))
         return (Dropout){0};
     uint64_t unit_key = random_bits(pass->inputs->rng_key, (uint64_t)pass->unit);
     int draw = pass->rng_draws++;

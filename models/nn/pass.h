@@ -30,6 +30,8 @@ struct Pass {
     bool *stale_accumulators;                /* [parameter]: if set, those that still hold an earlier step's values */
     GradientAccumulator loss;
     float loss_scale;
+    float logit_scale;  /* from logit_scale_of: the LM head multiplies its logits by it, unless it is 0 */
+    bool skips_dropout; /* even in training, so that the policy that trains is the one that was scored or sampled */
     int64_t max_chunk_logits; /* how many logits the loss may hold at once, though it always takes one gradient block */
 
     int unit;               /* the one that is running */
@@ -46,6 +48,17 @@ struct Pass {
     Arena *kept;      /* where those go; NULL in the other modes */
     bool reuses_kept; /* this is the second run, in which an op finds them filled in, and must not compute them */
 };
+
+/* A policy has its temperature in the LM head, so that training and sampling see the same logits. */
+static inline float logit_scale_of(double temperature)
+{
+    return temperature == 1.0 ? 0.0f : (float)(1.0 / temperature);
+}
+
+static inline bool pass_applies_dropout(const Pass *pass)
+{
+    return pass->mode == PASS_TRAIN && !pass->skips_dropout;
+}
 
 static inline bool pass_in_encoder(const Pass *pass)
 {

@@ -1,14 +1,16 @@
-/* Sets up the train state for each layout, and the data loader and executor for each curriculum stage, around
- * train_step. train_engine_step, at the end, is what runs at every step. */
+/* Sets up the train state for each layout, and the executor and the objective for each curriculum stage.
+ * train_engine_step, at the end, is what runs at every step. */
 #include "models/training/engine.h"
 
 #include <string.h>
 
 #include "core/config/json.h"
 #include "core/system/host.h"
-#include "models/training/validation.h"
+#include "models/training/objectives/objective.h"
 #include "parallel/checkpoint/host_slices.h"
 #include "parallel/communicators.h"
+
+static const ObjectiveOps *const objectives[OBJECTIVE_KIND_COUNT] = {[OBJECTIVE_SFT] = &sft_objective};
 
 static CurriculumPosition next_position(const TrainEngine *engine)
 {
@@ -179,7 +181,7 @@ static bool stage_generator_open(TrainEngine *engine, const CurriculumStage *sta
                           &engine->generator, error);
 }
 
-/* Curriculum stages differ in their batches, so each has its own data loader and activation memory. */
+/* Curriculum stages differ in their batches, so each has its own objective and activation memory. */
 static bool curriculum_stage_begin(TrainEngine *engine, CurriculumPosition position, Error *error)
 {
     const TrainContext *context = &engine->context;
@@ -190,25 +192,23 @@ static bool curriculum_stage_begin(TrainEngine *engine, CurriculumPosition posit
         return false;
     engine->placement.model = context->job->stage_models[position.stage];
 
-    int64_t left_in_stage = context->job->recipe.curriculum.stages[position.stage].steps - position.step + 1;
-    int64_t left_in_run = engine->last_step - engine->progress.step;
-    Range steps = {engine->progress.step + 1, min_i64(left_in_stage, left_in_run)};
-    engine->data_loader = data_loader_open(pool, context->world, &engine->placement.mesh, &engine->sampler, steps);
     bool opened = executor_open(pool, &engine->state, layout->executor, &engine->executor, error);
-    return world_all_ok(context->world, opened, error) &&
-           stage_generator_open(engine, &context->job->recipe.curriculum.stages[position.stage], error);
+    const CurriculumStage *stage = &context->job->recipe.curriculum.stages[position.stage];
+    if (!world_all_ok(context->world, opened, error) || !stage_generator_open(engine, stage, error))
+        return false;
+
+    int64_t left_in_run = engine->last_step - engine->progress.step;
+    Range steps = {engine->progress.step + 1, min_i64(stage->steps - position.step + 1, left_in_run)};
+    engine->objective = objectives[stage->objective.kind];
+    if (!engine->objective)
+        return FAIL_NODE(stage->objective_node, error, "is not supported");
+    return !engine->objective->open || engine->objective->open(pool, engine, steps, error);
 }
 
-static bool validate_if_due(TrainEngine *engine, const CurriculumStage *stage, StepMetrics *metrics, Error *error)
+static bool validation_is_due(const Recipe *recipe, int64_t step)
 {
-    const Recipe *recipe = &engine->context.job->recipe;
     int64_t every = recipe->validation.every;
-    bool is_due =
-        (every > 0 && metrics->step % every == 0) || curriculum_ends_stage(&recipe->curriculum, metrics->step);
-    BatchShape shape = stage_batch_shape(stage, &recipe->data);
-    if (!is_due || dataset_validation_rows(&recipe->data, shape) == 0)
-        return true;
-    return validation_run(engine, shape, metrics, error);
+    return (every > 0 && step % every == 0) || curriculum_ends_stage(&recipe->curriculum, step);
 }
 
 bool train_engine_step(TrainEngine *engine, StepMetrics *metrics, Error *error)
@@ -217,7 +217,7 @@ bool train_engine_step(TrainEngine *engine, StepMetrics *metrics, Error *error)
     const Recipe *recipe = &engine->context.job->recipe;
     CurriculumPosition position = next_position(engine);
     const CurriculumStage *stage = &recipe->curriculum.stages[position.stage];
-    bool begins_stage = !engine->data_loader || position.step == 1;
+    bool begins_stage = !engine->objective || position.step == 1;
     if (begins_stage && !curriculum_stage_begin(engine, position, error))
         return false;
     engine->checkpoint_folder = NULL;
@@ -228,21 +228,20 @@ bool train_engine_step(TrainEngine *engine, StepMetrics *metrics, Error *error)
         .step = engine->progress.step,
         .stage_name = stage->name,
         .lr = curriculum_stage_lr(stage, position.step),
-        .tokens = stage->batch_size * stage->sequence_length,
-        .total_tokens = curriculum_tokens(&recipe->curriculum, engine->progress.step),
     };
-    const Batch *batch = NULL;
-    if (!data_loader_next(engine->data_loader, &batch, &metrics->batch_digest, error))
+    if (!engine->objective->train(engine, stage, metrics, error)) {
+        engine->progress.step--;
         return false;
-    metrics->trained_tokens = batch_count_trained_tokens(batch);
-    metrics->data_seconds = clock_seconds() - began;
-
-    metrics->result = train_step(&engine->state, &engine->executor, batch, &recipe->optimizer, metrics->lr);
+    }
     metrics->seconds = clock_seconds() - began;
+    if (stage->objective.kind != OBJECTIVE_SFT)
+        engine->progress.post_training_tokens += metrics->tokens;
+    metrics->total_tokens =
+        curriculum_tokens(&recipe->curriculum, metrics->step) + engine->progress.post_training_tokens;
 
     if (metrics->result.diverged_tensor)
         engine->progress.diverged_in_a_row++;
     else
         engine->progress.diverged_in_a_row = 0;
-    return validate_if_due(engine, stage, metrics, error);
+    return !validation_is_due(recipe, metrics->step) || engine->objective->validate(engine, stage, metrics, error);
 }

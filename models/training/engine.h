@@ -22,25 +22,41 @@ typedef struct {
     double loss;
 } SourceLoss;
 
+/* A figure that only some objectives have, under its key in metrics.jsonl. */
+typedef struct {
+    const char *name;
+    double value;
+} Scalar;
+
+enum { MAX_SCALARS = 16 };
+
 /* All that is logged of one step. */
 typedef struct {
     int64_t step;
     const char *stage_name;
     StepResult result;
     double lr;
-    int64_t tokens;         /* in this step's batch */
+    int64_t tokens;         /* in this step's batch; in DPO and GRPO, without its padding */
     int64_t trained_tokens; /* those of them that the loss mask keeps */
     int64_t total_tokens;   /* in all steps up to this one */
     double seconds;
     double data_seconds; /* the part of `seconds` that was spent waiting for the batch */
     double mfu;          /* the trainer sets it */
     Digest batch_digest;
+    Scalar scalars[MAX_SCALARS];
+    int scalar_count;
 
     bool evaluated; /* validation ran after this step, and set the rest */
     double validation_loss;
     const SourceLoss *source_losses; /* for each source that has validation data; valid until the next step */
     int source_loss_count;
 } StepMetrics;
+
+static inline void step_metrics_add(StepMetrics *metrics, const char *name, double value)
+{
+    ASSERT(metrics->scalar_count < MAX_SCALARS);
+    metrics->scalars[metrics->scalar_count++] = (Scalar){name, value};
+}
 
 typedef struct {
     TrainContext context;
@@ -63,9 +79,11 @@ typedef struct {
 
     /* These last for one curriculum stage. */
     Pool stage_pool;
-    DataLoader *data_loader; /* NULL before the first step */
     Executor executor;
-    Generator *generator; /* NULL in a stage that generates nothing */
+    Generator *generator;                 /* NULL in a stage that generates nothing */
+    const struct ObjectiveOps *objective; /* NULL before the first step */
+    void *objective_state;
+    DataLoader *data_loader; /* in an SFT stage */
 } TrainEngine;
 
 /* Loads the state from the start point's checkpoint, or else from the recipe's pretrained model, or initializes it from

@@ -33,5 +33,9 @@ void cross_entropy_case(KernelFixture *fixture)
     args.exponentials = activations_draw(fixture, tokens, width, 1);
     args.totals = fixture_fp32(fixture, tokens.rows, 2, 1, 50);
     args.targets = fixture_upload(fixture, tensor_shape(DTYPE_I32, tokens.rows, 1), targets);
+    if (one_in(fixture, 2)) {
+        args.weights = fixture_fp32_exact(fixture, tokens.rows, 1, -0.01f, 0.01f);
+        args.logprobs = fixture_fp32(fixture, tokens.rows, 1, 0, 1);
+    }
     kernel_cross_entropy(fixture->backend, &args);
 }

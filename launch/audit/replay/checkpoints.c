@@ -92,6 +92,8 @@ static bool manifest_compare(Pool *pool, Replay *replay, const TrainEngine *engi
            count_compare(checkpoint, "updates", train->optimizer_steps, engine->state.optimizer_steps, error) &&
            count_compare(checkpoint, "diverged_in_a_row", train->diverged_in_a_row, engine->progress.diverged_in_a_row,
                          error) &&
+           count_compare(checkpoint, "post_training_tokens", train->post_training_tokens,
+                         engine->progress.post_training_tokens, error) &&
            positions_compare(pool, engine, checkpoint, error) && config_compare(pool, replay, checkpoint, error) &&
            tokenizer_compare(replay, checkpoint, error);
 }

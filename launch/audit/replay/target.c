@@ -142,8 +142,9 @@ bool replay_target_start_at(Replay *replay, const RunCheckpoint *checkpoint, Err
                       error))
         return false;
     *train = checkpoint->train;
-    replay->start =
-        (StartPoint){.checkpoint = train, .resumes = true, .progress = {checkpoint->step, train->diverged_in_a_row}};
+    replay->start = (StartPoint){.checkpoint = train,
+                                 .resumes = true,
+                                 .progress = {checkpoint->step, train->diverged_in_a_row, train->post_training_tokens}};
     replay->start_name = checkpoint->folder;
     return world_all_ok(replay->session->world,
                         train_checkpoint_data_positions(replay->pool, train->origin, &replay->job.recipe.data,
@@ -195,6 +196,8 @@ static bool start_fork(Replay *replay, Error *error)
         return false;
     }
     replay->start_name = parent->stored.folder;
+    if (progress->step)
+        progress->post_training_tokens = parent->post_training_tokens;
     if (!train_checkpoint_data_positions(replay->pool, progress->step ? parent->origin : parent->positions,
                                          &replay->job.recipe.data, &progress->origin, error))
         return false;

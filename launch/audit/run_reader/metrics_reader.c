@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "core/config/json.h"
 #include "core/text.h"
 #include "launch/audit/run_reader/config_diff.h"
 
@@ -80,34 +81,66 @@ json_t *metrics_reader_seek(MetricsReader *metrics, int64_t step)
     return metrics->line;
 }
 
+typedef struct {
+    const char *key;
+    bool is_newer; /* the first release did not write it */
+    bool is_validation;
+} MetricsKey;
+
+/* These are compared in this order, so that a cause comes before its effects. */
+static const MetricsKey common_keys[] = {
+    {"batch_digest"},
+    {"batch_digest_version"},
+    {"tokens"},
+    {.key = "counted_tokens", .is_newer = true},
+    {"total_tokens"},
+    {"lr"},
+    {"loss"},
+    {"diverged"},
+    {"grad_norm"},
+    {"fingerprint"},
+    {.key = "val_loss", .is_validation = true},
+    {.key = "val_losses", .is_newer = true, .is_validation = true},
+};
+
+/* Whether a key is a result that only some steps have, such as an objective's. */
+static bool key_is_further_result(const char *key)
+{
+    static const char *const not_results[] = {"step", "stage", "seconds", "mfu"};
+    for (int i = 0; i < COUNT_OF(not_results); i++)
+        if (strcmp(key, not_results[i]) == 0)
+            return false;
+    for (int i = 0; i < COUNT_OF(common_keys); i++)
+        if (strcmp(key, common_keys[i].key) == 0)
+            return false;
+    return true;
+}
+
+static bool key_differs(MetricsKey key, const json_t *a, const json_t *b, ValidationRule rule, bool complete)
+{
+    const json_t *first = json_object_get(a, key.key);
+    const json_t *second = json_object_get(b, key.key);
+    bool may_be_absent = (key.is_newer && !complete) || (key.is_validation && rule != VALIDATION_REQUIRED);
+    bool is_compared = !(key.is_validation && rule == VALIDATION_IGNORED) && (!may_be_absent || (first && second));
+    return is_compared && !json_values_agree(first, second);
+}
+
 StringList metrics_differing_keys(Pool *pool, const json_t *a, const json_t *b, ValidationRule rule, bool complete)
 {
-    static const struct {
-        const char *key;
-        bool is_newer, is_validation;
-    } keys[] = {
-        {"batch_digest"},
-        {"batch_digest_version"},
-        {"tokens"},
-        {.key = "counted_tokens", .is_newer = true},
-        {"total_tokens"},
-        {"lr"},
-        {"loss"},
-        {"diverged"},
-        {"grad_norm"},
-        {"fingerprint"},
-        {.key = "val_loss", .is_validation = true},
-        {.key = "val_losses", .is_newer = true, .is_validation = true},
-    };
     StringList names = {0};
-    for (int i = 0; i < COUNT_OF(keys); i++) {
-        const json_t *first = json_object_get(a, keys[i].key);
-        const json_t *second = json_object_get(b, keys[i].key);
-        bool may_be_absent = (keys[i].is_newer && !complete) || (keys[i].is_validation && rule != VALIDATION_REQUIRED);
-        bool is_compared =
-            !(keys[i].is_validation && rule == VALIDATION_IGNORED) && (!may_be_absent || (first && second));
-        if (is_compared && !json_values_agree(first, second))
-            POOL_APPEND(pool, names.items, names.count, keys[i].key);
+    for (int i = 0; i < COUNT_OF(common_keys); i++)
+        if (key_differs(common_keys[i], a, b, rule, complete))
+            POOL_APPEND(pool, names.items, names.count, common_keys[i].key);
+
+    json_t *all = json_own(pool, json_object());
+    json_object_update(all, (json_t *)a);
+    json_object_update(all, (json_t *)b);
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (all, name, value) {
+        MetricsKey key = {.key = name, .is_validation = strncmp(name, "val_", strlen("val_")) == 0};
+        if (key_is_further_result(name) && key_differs(key, a, b, rule, complete))
+            POOL_APPEND(pool, names.items, names.count, name);
     }
     return names;
 }

@@ -19,6 +19,8 @@ typedef struct {
     char detail[512];
 } Streak;
 
+#define MAX_TOTAL_TOKENS 4000000000000000000 /* as in a manifest */
+
 enum { STREAK_STEP, STREAK_LR, STREAK_TOKENS, STREAK_TOTAL, STREAK_FORM, STREAK_COUNT };
 
 typedef struct {
@@ -32,6 +34,7 @@ typedef struct {
     int64_t fork_step;                     /* 0 if it is no fork, and -1 if that is not known */
     int64_t step;                          /* the last line's */
     int64_t updates;                       /* the optimizer steps so far, or -1 where that is not known */
+    int64_t post_training_tokens;          /* so far, or -1 likewise */
     int64_t last_confirmed;                /* the last step of the lines that a digest has confirmed */
     bool digest_failed;
     int64_t unsaved_end; /* the first end of a curriculum stage after the latest checkpoint, or 0 */
@@ -83,6 +86,26 @@ static void value_check(MetricsCheck *check, int kind, const char *key, json_t *
     pool_free(&pool);
 }
 
+/* The recipe does not tell the tokens of a DPO or GRPO step, so only their sum is checked. */
+static void tokens_check(MetricsCheck *check, const Curriculum *curriculum, const CurriculumStage *stage)
+{
+    const json_t *line = check->metrics.line;
+    int64_t sft_tokens = curriculum_tokens(curriculum, check->metrics.step);
+    int64_t *others = &check->post_training_tokens;
+    bool is_sft = stage->objective.kind == OBJECTIVE_SFT;
+    if (is_sft)
+        value_check(check, STREAK_TOKENS, "tokens", json_integer(stage->batch_size * stage->sequence_length));
+    if (*others < 0) {
+        bool has_any = false;
+        for (const CurriculumStage *earlier = curriculum->stages; earlier <= stage; earlier++)
+            has_any |= earlier->objective.kind != OBJECTIVE_SFT;
+        *others = has_any ? min_i64(MAX_TOTAL_TOKENS, max_i64(0, count_at(line, "total_tokens")) - sft_tokens) : 0;
+    } else if (!is_sft) {
+        *others += min_i64(max_i64(0, count_at(line, "tokens")), stage_sequences(stage) * stage->sequence_length);
+    }
+    value_check(check, STREAK_TOTAL, "total_tokens", json_integer(sft_tokens + *others));
+}
+
 static void schedule_check(MetricsCheck *check)
 {
     int64_t step = check->metrics.step;
@@ -96,8 +119,7 @@ static void schedule_check(MetricsCheck *check)
     CurriculumPosition position = curriculum_locate(curriculum, step);
     const CurriculumStage *stage = &curriculum->stages[position.stage];
     value_check(check, STREAK_LR, "lr", json_real_or_null(curriculum_stage_lr(stage, position.step)));
-    value_check(check, STREAK_TOKENS, "tokens", json_integer(stage->batch_size * stage->sequence_length));
-    value_check(check, STREAK_TOTAL, "total_tokens", json_integer(curriculum_tokens(curriculum, step)));
+    tokens_check(check, curriculum, stage);
 }
 
 static void form_check(MetricsCheck *check)
@@ -141,6 +163,8 @@ static void order_check(MetricsCheck *check)
         verifier_add_fault(check->verifier, (VerifyFault){metrics->path, "step", metrics->step},
                            "%s:%lld: step %lld follows step %lld", metrics->path, (long long)metrics->line_number,
                            (long long)metrics->step, (long long)check->step);
+    if (metrics->step != check->step + 1)
+        check->post_training_tokens = -1;
     if (metrics->step != check->step + 1)
         check->updates = -1;
     else if (check->updates >= 0 && !json_object_get(metrics->line, "diverged"))
@@ -238,6 +262,7 @@ static void curricula_find(MetricsCheck *check)
     else
         check->fork_step = jobs[1].recipe.fork ? -1 : 0;
     check->updates = check->fork_step ? -1 : 0;
+    check->post_training_tokens = check->updates;
 }
 
 /* Returns whether the run has a checkpoint of that stage's end or a later step by now, or a job, alive or killed, had

@@ -33,9 +33,22 @@ static Range chunk_at(const Pass *pass, Tensor x, int64_t row, int64_t vocab_siz
     return (Range){row, min_i64(max_rows, x.length - row % x.length)};
 }
 
-/* Adds a chunk's loss. If asked, it returns the gradient of the logits, which the kernels compute in their place. */
-static Tensor chunk_loss(Pass *pass, Tensor x, Tensor targets, Linear head, bool wants_gradient)
+static void logits_forward(Pass *pass, Tensor logits, Tensor x, Linear head)
 {
+    linear_forward(pass, logits, x, head);
+    if (pass->logit_scale != 0.0f)
+        kernel_dropout(pass->backend, &(DropoutArgs){.out = logits, .x = logits, .dropout.scale = pass->logit_scale});
+}
+
+static Tensor optional_rows(Tensor tensor, Range rows)
+{
+    return tensor.data ? tensor_slice_rows(tensor, rows) : tensor;
+}
+
+/* Adds a chunk's loss. If asked, it returns the gradient of the logits, which the kernels compute in their place. */
+static Tensor chunk_loss(Pass *pass, Tensor x, Range chunk, Linear head, bool wants_gradient)
+{
+    Tensor targets = tensor_slice_rows(pass->inputs->targets, chunk);
     PartitionedAxis vocab_axis = parameter_row_axis(pass_spec(pass, head.weight), pass->placement->leaves);
     int64_t local_ids = partitioned_axis_local_size(&vocab_axis);
     Tensor padded = pass_alloc(pass, x, round_up(local_ids, LOGIT_ROW_MULTIPLE));
@@ -43,7 +56,7 @@ static Tensor chunk_loss(Pass *pass, Tensor x, Tensor targets, Linear head, bool
     Tensor maxima = pass_alloc_f32(pass, x, 1);
     Tensor totals = pass_alloc_f32(pass, x, 2); /* the sum of the exponentials, and the target's logit */
 
-    linear_forward(pass, logits, x, head);
+    logits_forward(pass, logits, x, head);
     kernel_row_max(pass->backend, &(RowMaxArgs){.maxima = maxima, .x = logits});
     head_all_reduce(pass, head, maxima, REDUCE_MAX);
     kernel_softmax_sums(pass->backend, &(SoftmaxSumsArgs){
@@ -59,6 +72,8 @@ static Tensor chunk_loss(Pass *pass, Tensor x, Tensor targets, Linear head, bool
                                             .exponentials = logits,
                                             .totals = totals,
                                             .targets = targets,
+                                            .weights = optional_rows(pass->inputs->loss_weights, chunk),
+                                            .logprobs = optional_rows(pass->inputs->logprobs, chunk),
                                             .first_id = leaves_range(vocab_axis.leaves, vocab_axis.extents[0]).first,
                                             .scale = pass->loss_scale,
                                             .wants_gradient = wants_gradient,
@@ -83,7 +98,7 @@ static void loss_run(Pass *pass, Tensor own_x, Linear head, Tensor d_x)
     for (int64_t row = 0; row < x.rows;) {
         Range chunk = chunk_at(pass, x, row, head_vocab_size(pass, head));
         Tensor rows = tensor_slice_rows(x, chunk);
-        Tensor d_logits = chunk_loss(pass, rows, tensor_slice_rows(pass->inputs->targets, chunk), head, wants_gradient);
+        Tensor d_logits = chunk_loss(pass, rows, chunk, head, wants_gradient);
         if (wants_gradient)
             linear_input_gradient(pass, tensor_slice_rows(d_x, chunk), d_logits, head.weight);
         if (wants_gradient && adds_head_gradient(pass, head)) {
@@ -133,7 +148,7 @@ static Tensor logits_compute(Pass *pass, Tensor x, Linear head)
     int64_t local_ids = placement_local_shape(placement, head.weight, x.dtype).rows;
     Tensor padded = pass_alloc_f32(pass, wanted, round_up(local_ids, LOGIT_ROW_MULTIPLE));
     Tensor local = tensor_slice_columns(padded, (Range){0, local_ids});
-    linear_forward(pass, local, wanted, head);
+    logits_forward(pass, local, wanted, head);
     if (placement->mesh.tensor.size == 1 || !head_is_partitioned(pass, head))
         return local;
     Tensor logits = pass_alloc_f32(pass, wanted, head_vocab_size(pass, head));

@@ -15,6 +15,7 @@ static bool progress_continue(Pool *pool, const TrainJob *job, StartPoint *start
     const TrainCheckpoint *checkpoint = start->checkpoint;
     start->progress.step = checkpoint->step;
     start->progress.diverged_in_a_row = checkpoint->diverged_in_a_row;
+    start->progress.post_training_tokens = checkpoint->post_training_tokens;
     return train_checkpoint_data_positions(pool, checkpoint->origin, &job->recipe.data, &start->progress.origin, error);
 }
 

@@ -12,6 +12,8 @@ static const Field manifest_fields[] = {
     {FIELD("updates", FIELD_INTEGER, offsetof(TrainCheckpoint, optimizer_steps)), .required = true, .max = 1e18},
     {FIELD("diverged_in_a_row", FIELD_INTEGER, offsetof(TrainCheckpoint, diverged_in_a_row)), .required = true,
      .max = 1e15},
+    {FIELD("post_training_tokens", FIELD_INTEGER, offsetof(TrainCheckpoint, post_training_tokens)), .min = 1,
+     .max = 4e18},
     {FIELD("fingerprint", FIELD_STRING, offsetof(TrainCheckpoint, fingerprint)), .required = true},
     {FIELD("metrics_sha256", FIELD_STRING, offsetof(TrainCheckpoint, metrics_sha256)), .required = true},
     {FIELD("lineage", FIELD_NODE, offsetof(TrainCheckpoint, lineage)), .required = true},
@@ -135,6 +137,7 @@ json_t *train_checkpoint_build_manifest(const TrainJob *job, const TrainPlan *pl
     TrainCheckpoint scalars = {.step = progress->step,
                                .optimizer_steps = state->optimizer_steps,
                                .diverged_in_a_row = progress->diverged_in_a_row,
+                               .post_training_tokens = progress->post_training_tokens,
                                .fingerprint = fingerprint,
                                .numerics = plan->numerics.choice};
     json_t *manifest = fields_to_json(manifest_fields, &scalars);

@@ -8,6 +8,7 @@
 typedef struct {
     int64_t step; /* the last that has been trained */
     int64_t diverged_in_a_row;
+    int64_t post_training_tokens; /* in the DPO and GRPO steps so far */
     SourcePosition *origin; /* [sources]: where each source stood before step 1, which in a fork is not its beginning */
     json_t *forked_from;    /* NULL unless the run is a fork */
     json_t *started_from;   /* NULL unless its first weights were a pretrained model's */
@@ -16,7 +17,7 @@ typedef struct {
 /* The members from `step` to `started_from` are the manifest's keys. */
 typedef struct {
     Checkpoint stored; /* the folder, its manifest and its files */
-    int64_t step, optimizer_steps, diverged_in_a_row;
+    int64_t step, optimizer_steps, diverged_in_a_row, post_training_tokens;
     const char *fingerprint, *metrics_sha256;
     NumericsChoice numerics;
     const Node *config, *recipe, *data, *operator_versions, *origin, *positions, *lineage;

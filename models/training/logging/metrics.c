@@ -46,47 +46,51 @@ static bool line_next(FILE *file, int64_t last_step, json_t **line)
     return *line != NULL;
 }
 
-/* If there are several sources, each gets a curve of its own. */
-static bool source_losses_to_tensorboard(const TensorBoardWriter *tensorboard, const json_t *line, double time,
-                                         Error *error)
+/* Logs one number of `object` under its key, after a prefix. */
+static bool key_to_tensorboard(const TensorBoardWriter *tensorboard, TensorBoardSummary summary, const char *prefix,
+                               const json_t *object, const char *key, Error *error)
 {
-    json_t *losses = json_object_get(line, "val_losses");
-    const char *name = NULL;
-    json_t *loss = NULL;
-    if (json_object_size(losses) < 2)
-        return true;
-    json_object_foreach (losses, name, loss) {
-        char tag[256];
-        snprintf(tag, sizeof tag, "val_losses/%s", name);
-        tag[text_complete_utf8_size((Text){tag, (int64_t)strlen(tag)})] = '\0';
-        TensorBoardScalar scalar = {tag, (float)line_number(losses, name)};
-        if (!tensorboard_add_scalars(
-                tensorboard,
-                (TensorBoardSummary){.step = line_step(line), .time = time, .scalars = &scalar, .count = 1}, error))
-            return false;
-    }
-    return true;
+    char tag[256];
+    snprintf(tag, sizeof tag, "%s%s", prefix, key);
+    tag[text_complete_utf8_size((Text){tag, (int64_t)strlen(tag)})] = '\0';
+    summary.scalars = &(TensorBoardScalar){tag, (float)line_number(object, key)};
+    summary.count = 1;
+    return tensorboard_add_scalars(tensorboard, summary, error);
 }
 
-static bool line_to_tensorboard(const TensorBoardWriter *tensorboard, const json_t *line, double time, Error *error)
+/* Counts are integers, so these are val_loss, mfu and an objective's scalars. */
+static bool is_optional_curve(const char *key, const json_t *value)
 {
-    static const char *const optional[] = {"val_loss", "mfu"};
-    enum { IN_EVERY_LINE = 4 };
-    TensorBoardScalar scalars[IN_EVERY_LINE + COUNT_OF(optional)] = {
+    static const char *const in_every_line[] = {"loss", "grad_norm", "lr", "seconds"};
+    for (int i = 0; i < COUNT_OF(in_every_line); i++)
+        if (strcmp(key, in_every_line[i]) == 0)
+            return false;
+    return json_is_real(value) || json_is_null(value);
+}
+
+static bool line_to_tensorboard(const TensorBoardWriter *tensorboard, json_t *line, double time, Error *error)
+{
+    TensorBoardScalar scalars[] = {
         {"loss", (float)line_number(line, "loss")},
         {"grad_norm", (float)line_number(line, "grad_norm")},
         {"lr", (float)line_number(line, "lr")},
         {"tokens_per_second", (float)(line_number(line, "tokens") / line_number(line, "seconds"))},
     };
-    int count = IN_EVERY_LINE;
-    for (int i = 0; i < COUNT_OF(optional); i++)
-        if (json_object_get(line, optional[i]))
-            scalars[count++] = (TensorBoardScalar){optional[i], (float)line_number(line, optional[i])};
-    return tensorboard_add_scalars(
-               tensorboard,
-               (TensorBoardSummary){.step = line_step(line), .time = time, .scalars = scalars, .count = count},
-               error) &&
-           source_losses_to_tensorboard(tensorboard, line, time, error);
+    TensorBoardSummary summary = {
+        .step = line_step(line), .time = time, .scalars = scalars, .count = COUNT_OF(scalars)};
+    bool ok = tensorboard_add_scalars(tensorboard, summary, error);
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach (line, key, value)
+        if (ok && is_optional_curve(key, value))
+            ok = key_to_tensorboard(tensorboard, summary, "", line, key, error);
+
+    /* If there are several sources, each gets a curve of its own. */
+    json_t *losses = json_object_get(line, "val_losses");
+    json_object_foreach (losses, key, value)
+        if (ok && json_object_size(losses) > 1)
+            ok = key_to_tensorboard(tensorboard, summary, "val_losses/", losses, key, error);
+    return ok;
 }
 
 static double calendar_seconds(void)
@@ -231,6 +235,8 @@ json_t *train_metrics_line(const StepMetrics *step)
     json_object_set_new(line, "batch_digest", json_string(step->batch_digest.hex));
     json_object_set_new(line, "batch_digest_version", json_integer(BATCH_DIGEST_VERSION));
     json_object_set_new(line, "fingerprint", json_string(fingerprint_text(result->fingerprint).text));
+    for (int i = 0; i < step->scalar_count; i++)
+        json_object_set_new(line, step->scalars[i].name, json_real_or_null(step->scalars[i].value));
     if (step->evaluated) {
         json_object_set_new(line, "val_loss", json_real_or_null(step->validation_loss));
         json_object_set_new(line, "val_losses", source_losses_write(step));

@@ -43,6 +43,7 @@ double mfu_meter_read(MfuMeter *meter, const StepMetrics *metrics)
         meter->stage_flops = model_flops_count(context->job->stage_models[stage], shape, context->backend);
         meter->stage = stage;
     }
-    double flops = model_flops_total(meter->stage_flops, metrics->result.attended);
+    double used_share = (double)metrics->result.rows / (double)stage_sequences(&recipe->curriculum.stages[stage]);
+    double flops = used_share * model_flops_total(meter->stage_flops, metrics->result.attended);
     return mfu_of(flops, metrics->seconds, context->world->size, meter->peak_flops);
 }

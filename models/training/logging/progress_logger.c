@@ -1,6 +1,8 @@
 /* Logs the loss, the throughput, the MFU and the time left, and announces new epochs and diverged steps. */
 #include "models/training/logging/progress_logger.h"
 
+#include <string.h>
+
 #include "core/number.h"
 
 ProgressLogger progress_logger_create(Pool *pool, Log *log, const BatchSampler *sampler, int64_t step)
@@ -31,6 +33,30 @@ static void epochs_report(ProgressLogger *logger, int64_t step)
     }
 }
 
+/* It assumes that the steps of this DPO or GRPO stage stay as long as the last one, and that those of later ones fill
+ * their batches. */
+static double tokens_left(const Curriculum *curriculum, const StepMetrics *metrics)
+{
+    CurriculumPosition position = curriculum_locate(curriculum, metrics->step);
+    const CurriculumStage *stage = &curriculum->stages[position.stage];
+    double tokens = (double)((stage->steps - position.step) * metrics->tokens);
+    for (stage++; stage < curriculum->stages + curriculum->count; stage++)
+        tokens += (double)(stage->steps * stage_sequences(stage) * stage->sequence_length);
+    return tokens;
+}
+
+/* Returns what follows the loss in a line of progress. */
+static const char *figures_text(Pool *pool, const StepMetrics *metrics)
+{
+    static const char *const shown[] = {"reward", "margin", "accuracy", "val_reward", "val_accuracy"};
+    const char *text = "";
+    for (const Scalar *scalar = metrics->scalars; scalar < metrics->scalars + metrics->scalar_count; scalar++)
+        for (int i = 0; i < COUNT_OF(shown); i++)
+            if (strcmp(scalar->name, shown[i]) == 0)
+                text = pool_format(pool, "%s  %s %.3f", text, scalar->name, scalar->value);
+    return metrics->evaluated ? pool_format(pool, "%s  val_loss %.4f", text, metrics->validation_loss) : text;
+}
+
 void progress_logger_step(ProgressLogger *logger, const StepMetrics *metrics, bool is_milestone)
 {
     const Curriculum *curriculum = logger->sampler->curriculum;
@@ -39,18 +65,16 @@ void progress_logger_step(ProgressLogger *logger, const StepMetrics *metrics, bo
     double weight = logger->seconds_per_token > 0.0 ? 0.2 : 1.0;
     logger->seconds_per_token += weight * (latest - logger->seconds_per_token);
     logger->mfu += weight * (metrics->mfu - logger->mfu);
-    double seconds_left =
-        (double)(curriculum_tokens(curriculum, steps) - metrics->total_tokens) * logger->seconds_per_token;
+    double seconds_left = tokens_left(curriculum, metrics) * logger->seconds_per_token;
 
-    char validation[32] = "";
-    if (metrics->evaluated)
-        snprintf(validation, sizeof validation, "  val_loss %.4f", metrics->validation_loss);
+    Pool pool = {0};
     log_progress(logger->log, is_milestone || metrics->evaluated,
                  "step %lld/%lld  loss %.4f%s  %s %s/s  mfu %.1f%%  %s left", (long long)metrics->step,
-                 (long long)steps, metrics->result.loss, validation,
+                 (long long)steps, metrics->result.loss, figures_text(&pool, metrics),
                  number_format_count((int64_t)(1.0 / logger->seconds_per_token)).text,
                  throughput_unit(logger->sampler->dataset->vision), 100.0 * logger->mfu,
                  number_format_duration(seconds_left).text);
+    pool_free(&pool);
     if (metrics->result.diverged_tensor)
         log_notice(logger->log, "step %lld diverged at %s and changed nothing", (long long)metrics->step,
                    metrics->result.diverged_tensor);

@@ -29,7 +29,9 @@ typedef struct {
 static inline bool stages_have_same_batch(const CurriculumStage *a, const CurriculumStage *b)
 {
     return a->sequence_length == b->sequence_length && a->encoder_length == b->encoder_length &&
-           a->batch_size == b->batch_size;
+           a->batch_size == b->batch_size && a->objective.kind == b->objective.kind &&
+           a->objective.group_size == b->objective.group_size && a->objective.max_tokens == b->objective.max_tokens &&
+           objective_needs_reference(&a->objective) == objective_needs_reference(&b->objective);
 }
 
 /* A parallel config with nothing left to `auto`, and the executor's config that follows from it. */

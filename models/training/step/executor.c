@@ -38,8 +38,13 @@ static HiddenStates forward_prepare(Executor *executor, const Batch *batch, Sche
                            op.virtual_stage * host_inputs_per_virtual_stage(mesh, batch->shape) +
                            part.first * inputs_scratch_count(batch->shape, mesh->context);
     micro_batch_reset(micro_batch, pass->placement->virtual_stages[op.virtual_stage]);
-    if (micro_batch_runs(pass, part))
+    if (micro_batch_runs(pass, part)) {
         micro_batch->inputs = inputs_upload(uploader, batch, (Range){local.first + part.first, part.count});
+        int64_t length = micro_batch->inputs.targets.length;
+        if (executor->logprobs.data)
+            micro_batch->inputs.logprobs =
+                tensor_slice_rows(executor->logprobs, (Range){part.first * length, part.count * length});
+    }
     return *micro_batch_alloc_input(pass, micro_batch);
 }
 
@@ -173,8 +178,39 @@ static int64_t batch_gradient_blocks(BatchShape shape)
     return shape.batch_size * ceil_div(max_i64(shape.sequence_length, shape.encoder_length), GRADIENT_BLOCK_ROWS);
 }
 
-static void pass_begin(Pass *pass, PassMode mode, const Batch *batch, float loss_scale)
+static void schedules_build(Executor *executor, int64_t micro_batch_count)
 {
+    const Mesh *mesh = &executor->pass.placement->mesh;
+    Pool *pool = &executor->schedule_pool;
+    pool_free(pool);
+    executor->micro_batch_count = micro_batch_count;
+    executor->train_schedule = pp_schedule_training(pool, mesh, micro_batch_count);
+    executor->eval_schedule =
+        pp_schedule_evaluation(pool, mesh, micro_batch_count, executor->train_schedule.slot_count);
+}
+
+/* The first micro-batch of the first data rank is the largest. */
+static int64_t largest_micro_batch(ExecutorConfig config, const Mesh *mesh)
+{
+    int64_t local_sequences = ceil_div(config.shape.batch_size, mesh->data.size);
+    return ceil_div(local_sequences, executor_micro_batch_count(config, mesh));
+}
+
+/* Packing may leave far fewer rows than were planned. They then run as fewer micro-batches, and not as smaller ones. */
+static void schedules_fit(Executor *executor, BatchShape shape)
+{
+    const Mesh *mesh = &executor->pass.placement->mesh;
+    ExecutorConfig packed = {.shape = shape, .micro_batch_size = largest_micro_batch(executor->config, mesh)};
+    int64_t count = executor_micro_batch_count(packed, mesh);
+    if (count != executor->micro_batch_count)
+        schedules_build(executor, count);
+}
+
+static void pass_begin(Executor *executor, PassMode mode, const Batch *batch, float loss_scale)
+{
+    Pass *pass = &executor->pass;
+    if (batch->shape.is_weighted)
+        schedules_fit(executor, batch->shape);
     pass->mode = mode;
     pass->loss_scale = loss_scale;
     pass->loss.limit = gradient_overflow_limit(batch_gradient_blocks(batch->shape));
@@ -182,15 +218,33 @@ static void pass_begin(Pass *pass, PassMode mode, const Batch *batch, float loss
 
 void executor_forward_backward(Executor *executor, const Batch *batch, float loss_scale)
 {
-    pass_begin(&executor->pass, PASS_TRAIN, batch, loss_scale);
+    pass_begin(executor, PASS_TRAIN, batch, loss_scale);
     gradients_begin_step(executor->gradients, batch_gradient_blocks(batch->shape));
     schedule_run(executor, batch, &executor->train_schedule);
 }
 
 void executor_forward_only(Executor *executor, const Batch *batch, float loss_scale)
 {
-    pass_begin(&executor->pass, PASS_EVALUATE, batch, loss_scale);
+    pass_begin(executor, PASS_EVALUATE, batch, loss_scale);
     schedule_run(executor, batch, &executor->eval_schedule);
+}
+
+const float *executor_download_logprobs(Pool *pool, const Executor *executor, const Batch *batch)
+{
+    const Mesh *mesh = &executor->pass.placement->mesh;
+    Backend *backend = executor->pass.backend;
+    bool has_logprobs = mesh->tensor.index == 0 && mesh->pipeline.index == mesh->pipeline.size - 1;
+    int64_t length = batch->shape.sequence_length;
+    int64_t local_length = cp_local_length(mesh->context, mesh->context.index, length);
+    float *logprobs = has_logprobs ? POOL_NEW(pool, float, batch->rows.count *length) : NULL;
+    for (int64_t row = 0; logprobs && row < batch->rows.count * local_length;) {
+        Range positions = cp_positions_from(mesh->context, mesh->context.index, length, row % local_length);
+        backend_download(backend, logprobs + row / local_length * length + positions.first,
+                         tensor_slice_rows(executor->logprobs, (Range){row, positions.count}));
+        row += positions.count;
+    }
+    backend_synchronize(backend, STREAM_COMPUTE);
+    return logprobs;
 }
 
 int64_t executor_micro_batch_count(ExecutorConfig config, const Mesh *mesh)
@@ -201,13 +255,21 @@ int64_t executor_micro_batch_count(ExecutorConfig config, const Mesh *mesh)
     return mesh->virtual_stages > 1 ? round_up(count, mesh->pipeline.size) : count;
 }
 
-/* The first micro-batch of the first data and context rank is the largest. */
+/* The first context rank has the most positions. */
 static DispatchLimits dispatch_limits(ExecutorConfig config, const Mesh *mesh)
 {
-    int64_t local_sequences = ceil_div(config.shape.batch_size, mesh->data.size);
-    int64_t sequences = ceil_div(local_sequences, executor_micro_batch_count(config, mesh));
+    int64_t sequences = largest_micro_batch(config, mesh);
     int64_t length = cp_local_length(mesh->context, 0, config.shape.sequence_length);
     return (DispatchLimits){sequences * length, sequences * ceil_div(length, GRADIENT_BLOCK_ROWS)};
+}
+
+static Tensor logprobs_alloc(Arena *arena, const Mesh *mesh, BatchShape shape)
+{
+    if (!shape.is_weighted)
+        return (Tensor){0};
+    int64_t sequences = ceil_div(shape.batch_size, mesh->data.size);
+    int64_t tokens = sequences * cp_local_length(mesh->context, 0, shape.sequence_length);
+    return arena_alloc_tensor(arena, tensor_shape(DTYPE_F32, tokens, 1));
 }
 
 /* Returns an executor whose arenas only count. executor_open replaces them with real ones. */
@@ -215,7 +277,11 @@ static Executor executor_create(Pool *pool, const Placement *placement, Backend 
                                 int64_t slot_count)
 {
     Executor executor = {
-        .pass = {.placement = placement, .backend = backend, .max_chunk_logits = config.chunk_logits},
+        .pass = {.placement = placement,
+                 .backend = backend,
+                 .max_chunk_logits = config.chunk_logits,
+                 .skips_dropout = config.shape.is_weighted},
+        .config = config,
         .micro_batch_count = executor_micro_batch_count(config, &placement->mesh),
         .slots = POOL_NEW(pool, MicroBatch, slot_count),
         .recompute_tape = POOL_NEW(pool, Tape, 1),
@@ -254,6 +320,8 @@ ExecutorSize executor_measure(const Placement *placement, const Backend *backend
     const Mesh *mesh = &placement->mesh;
     Backend tracing = backend_tracing(backend);
     Executor tracer = executor_create(&pool, placement, &tracing, config, 1);
+    Arena logprob_arena = arena_create_dry_run();
+    tracer.logprobs = logprobs_alloc(&logprob_arena, mesh, config.shape);
     executor_trace(&tracer, config.shape);
     Arena rope_arena = arena_create_dry_run();
     rope_table_create(&tracing, &rope_arena, placement->model->rope, config.shape.sequence_length);
@@ -265,8 +333,10 @@ ExecutorSize executor_measure(const Placement *placement, const Backend *backend
         .slot_bytes = tracer.slots[0].arena.peak,
         .scratch_bytes = tracer.scratch.peak,
         .rope_table_bytes = rope_arena.peak,
+        .logprob_bytes = logprob_arena.peak,
     };
-    size.device_bytes = size.slot_count * size.slot_bytes + size.scratch_bytes + size.rope_table_bytes;
+    size.device_bytes =
+        size.slot_count * size.slot_bytes + size.scratch_bytes + size.rope_table_bytes + size.logprob_bytes;
     for (int i = 0; i < GRAD_ARENA_COUNT; i++) {
         size.grad_arena_bytes[i] = tracer.grad_arenas[i].peak;
         size.device_bytes += size.grad_arena_bytes[i];
@@ -279,6 +349,11 @@ ExecutorSize executor_measure(const Placement *placement, const Backend *backend
     return size;
 }
 
+static void schedules_free(void *executor)
+{
+    pool_free(&((Executor *)executor)->schedule_pool);
+}
+
 bool executor_open(Pool *pool, TrainState *state, ExecutorConfig config, Executor *executor, Error *error)
 {
     const Placement *placement = state->placement;
@@ -289,8 +364,8 @@ bool executor_open(Pool *pool, TrainState *state, ExecutorConfig config, Executo
         return false;
     *executor = executor_create(pool, placement, state->backend, config, size.slot_count);
     executor->gradients = &state->gradients;
-    executor->train_schedule = pp_schedule_training(pool, mesh, executor->micro_batch_count);
-    executor->eval_schedule = pp_schedule_evaluation(pool, mesh, executor->micro_batch_count, size.slot_count);
+    schedules_build(executor, executor->micro_batch_count);
+    pool_defer(pool, schedules_free, executor);
     ASSERT(executor->train_schedule.slot_count == size.slot_count);
 
     for (int64_t i = 0; i < size.slot_count; i++)
@@ -298,6 +373,7 @@ bool executor_open(Pool *pool, TrainState *state, ExecutorConfig config, Executo
     executor->scratch = arena_alloc_subarena(&memory, size.scratch_bytes);
     for (int i = 0; i < GRAD_ARENA_COUNT; i++)
         executor->grad_arenas[i] = arena_alloc_subarena(&memory, size.grad_arena_bytes[i]);
+    executor->logprobs = logprobs_alloc(&memory, mesh, config.shape);
     int64_t host_input_count = mesh->virtual_stages * host_inputs_per_virtual_stage(mesh, config.shape);
     executor->host_inputs = POOL_NEW(pool, int32_t, host_input_count);
 

@@ -21,7 +21,7 @@ typedef struct {
 
 typedef struct {
     int64_t slot_count; /* the micro-batches in flight at once */
-    int64_t slot_bytes, scratch_bytes, grad_arena_bytes[GRAD_ARENA_COUNT], rope_table_bytes;
+    int64_t slot_bytes, scratch_bytes, grad_arena_bytes[GRAD_ARENA_COUNT], rope_table_bytes, logprob_bytes;
     int64_t device_bytes; /* all of the above */
     int64_t host_bytes;
 } ExecutorSize;
@@ -29,6 +29,10 @@ typedef struct {
 typedef struct {
     Pass pass;
     Gradients *gradients; /* NULL while tracing */
+    ExecutorConfig config;
+
+    /* These follow the rows of a weighted batch, which vary from step to step. */
+    Pool schedule_pool;
     int64_t micro_batch_count;
     PipelineSchedule train_schedule, eval_schedule;
 
@@ -39,6 +43,7 @@ typedef struct {
     HiddenStates incoming_grad;          /* from the next pipeline stage, for the next backward pass */
     ExchangeHandle outgoing_grad_handle; /* the send of the last backward pass's result */
     int32_t *host_inputs;                /* [virtual stages, this rank's sequences, inputs_scratch_count] */
+    Tensor logprobs;                     /* [this rank's tokens, 1], for a weighted batch */
 } Executor;
 
 /* Returns the gradient accumulation steps. They are the same on every rank, since FSDP's collectives must stay in step,
@@ -54,3 +59,8 @@ MUST_CHECK bool executor_open(Pool *pool, TrainState *state, ExecutorConfig conf
  * fewer sequences than were planned, and must stay untouched until the compute stream has finished. */
 void executor_forward_backward(Executor *executor, const Batch *batch, float loss_scale);
 void executor_forward_only(Executor *executor, const Batch *batch, float loss_scale);
+
+/* Waits for the pass over a weighted batch, and returns its targets' log-probabilities, [batch's rows, length], with 0
+ * at other context ranks' positions. Only the first tensor rank of the last pipeline stage has any; the others get
+ * NULL. */
+const float *executor_download_logprobs(Pool *pool, const Executor *executor, const Batch *batch);

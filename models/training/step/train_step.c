@@ -176,6 +176,7 @@ StepResult train_step(TrainState *state, Executor *executor, const Batch *batch,
         .grad_norm = totals.clip.diverged ? NAN : totals.clip.norm,
         .diverged_tensor = totals_diverged_tensor(&totals, state->placement->model),
         .fingerprint = totals.fingerprint,
+        .rows = batch->shape.batch_size,
         .attended = totals_attended(&totals, state->placement->model, batch->shape),
     };
 }

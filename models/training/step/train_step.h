@@ -11,6 +11,7 @@ typedef struct {
      * otherwise. */
     const char *diverged_tensor;
     uint64_t fingerprint; /* of the state after the step */
+    int64_t rows;         /* of the batch */
     double attended;      /* the share of the unmasked pairs of a query and a key that lie within one document */
 } StepResult;
 
