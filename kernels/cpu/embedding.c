@@ -8,6 +8,8 @@ void VECTOR_NAME(embedding_forward)(Backend *backend, const EmbeddingForwardArgs
     for (int64_t i = 0; i < args->out.rows; i++) {
         int64_t row = index_at(args->ids, i) - args->first_id;
         bool held = row >= 0 && row < args->table.rows;
+        if (!held && args->keeps_other_rows)
+            continue;
         if (held && args->table.in_panels) {
             for (int64_t j = 0; j < width; j++)
                 float_row(args->out, i)[j] = weight_value(args->table, row, j);

@@ -8,6 +8,8 @@ template <typename T, int N> KERNEL(THREADS, 1) embedding_kernel(BY_VALUE Embedd
         return;
     int64_t row = index_at(args.ids, token) - args.first_id;
     bool held = row >= 0 && row < args.table.rows;
+    if (!held && args.keeps_other_rows)
+        return;
     Floats<N> values = load_some<N>(element<T>(args.table, held ? row : 0, column), held ? count : 0, -0.0f);
     store_some(element<T>(args.out, token, column), values, count);
 }

@@ -6,10 +6,11 @@
 /* An id that this rank does not hold gives -0. That changes no bit of what it is added to, so an all-reduce copies the
  * owner's row. */
 typedef struct {
-    Tensor out;       /* [tokens, hidden] */
-    Tensor table;     /* [local vocab, hidden]; it may lie in panels */
-    Tensor ids;       /* [tokens, 1] int32 */
-    int64_t first_id; /* the id of the table's first row */
+    Tensor out;            /* [tokens, hidden] */
+    Tensor table;          /* [local vocab, hidden]; it may lie in panels */
+    Tensor ids;            /* [tokens, 1] int32 */
+    int64_t first_id;      /* the id of the table's first row */
+    bool keeps_other_rows; /* other ids' rows of `out` stay as they are; not for a table in panels */
 } EmbeddingForwardArgs;
 
 typedef struct {

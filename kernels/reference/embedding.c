@@ -6,8 +6,11 @@ void reference_embedding_forward(Backend *backend, const EmbeddingForwardArgs *a
 {
     for (int64_t i = 0; i < args->out.rows; i++) {
         int64_t row = index_at(args->ids, i) - args->first_id;
+        bool held = row >= 0 && row < args->table.rows;
+        if (!held && args->keeps_other_rows)
+            continue;
         for (int64_t j = 0; j < args->out.columns; j++)
-            float_row(args->out, i)[j] = row >= 0 && row < args->table.rows ? weight_value(args->table, row, j) : -0.0f;
+            float_row(args->out, i)[j] = held ? weight_value(args->table, row, j) : -0.0f;
     }
 }
 

@@ -32,6 +32,7 @@ typedef struct {
     float first_part_init_std; /* 0 unless the first part differs from the others */
 
     bool frozen;
+    bool is_vocab_table; /* it has a row for each token, as an embedding and an LM head do */
     bool keep_row_major; /* no matmul reads this matrix, so inference does not pack it into panels */
     bool keep_f32;       /* even in mixed precision; only for a frozen parameter */
 

@@ -88,7 +88,7 @@ static void extra_tokens_read(TokenizerReader *reader, const TokenizerSources *s
     json_array_foreach (specials, index, token)
         json_object_set(by_content, json_string_text(json_member(token, "content")).bytes, token);
     if (old_layout)
-        tokens_append(reader, sources_parse(reader, sources, "added_tokens.json"), config->extra_tokens);
+        tokens_append(reader, sources_parse(reader, sources, ADDED_TOKENS_FILE), config->extra_tokens);
     json_array_foreach (config->extra_tokens, index, token)
         json_object_update(token, json_member(by_content, json_string_text(json_member(token, "content")).bytes));
     json_array_extend(config->extra_tokens, specials);
@@ -101,7 +101,7 @@ TokenizerConfig tokenizer_config_read(TokenizerReader *reader, const TokenizerSo
                               .extra_tokens = json_own(pool, json_array()),
                               .special_tokens = json_own(pool, json_object())};
     config.templates = chat_templates_read(reader, sources);
-    json_t *map = sources_parse(reader, sources, "special_tokens_map.json");
+    json_t *map = sources_parse(reader, sources, SPECIAL_TOKENS_MAP_FILE);
     config.json = sources_parse(reader, sources, TOKENIZER_CONFIG_FILE);
 
     /* If it has added_tokens_decoder, tokenizer_config.json overrules the older files. */

@@ -11,7 +11,7 @@
 #define MODEL_CONFIG_FILE "config.json"
 
 static const char *const main_names[] = {TOKENIZER_JSON_FILE, "tokenizer.model", "spiece.model", VOCAB_JSON_FILE};
-static const char *const other_names[] = {TOKENIZER_CONFIG_FILE, "special_tokens_map.json", "added_tokens.json",
+static const char *const other_names[] = {TOKENIZER_CONFIG_FILE, SPECIAL_TOKENS_MAP_FILE, ADDED_TOKENS_FILE,
                                           CHAT_TEMPLATE_FILE, LEGACY_TEMPLATE_FILE};
 
 static bool name_ends_with(const char *name, const char *ending)

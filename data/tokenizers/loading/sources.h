@@ -8,6 +8,8 @@
 
 #define TOKENIZER_JSON_FILE "tokenizer.json"
 #define TOKENIZER_CONFIG_FILE "tokenizer_config.json"
+#define SPECIAL_TOKENS_MAP_FILE "special_tokens_map.json"
+#define ADDED_TOKENS_FILE "added_tokens.json"
 #define VOCAB_JSON_FILE "vocab.json"
 #define MERGES_TXT_FILE "merges.txt"
 #define LEGACY_TEMPLATE_FILE "chat_template.json"

@@ -10,6 +10,10 @@ void embedding_forward_case(KernelFixture *fixture)
     args.table = fixture_activations(fixture, 20, width, 1);
     args.ids = fixture_indices(fixture, rows, 0, 29);
     kernel_embedding_forward(fixture->backend, &args);
+    EmbeddingForwardArgs replacing = args;
+    replacing.out = fixture_activations(fixture, rows, width, 1);
+    replacing.keeps_other_rows = true;
+    kernel_embedding_forward(fixture->backend, &replacing);
     PanelTypes types = panel_types_draw(fixture);
     for (int i = 0; i < types.count; i++) {
         args.out = fixture_activations(fixture, rows, width, 1);

@@ -34,5 +34,6 @@ Parameter vocab_table_add(Model *model, const char *name, int64_t rows, int64_t 
                                           .columns = columns,
                                           .parallel_style = COLUMN_PARALLEL,
                                           .init_std = (float)init_std,
+                                          .is_vocab_table = true,
                                       });
 }

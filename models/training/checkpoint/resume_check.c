@@ -49,6 +49,16 @@ static bool objects_compare(ResumeCheck *check, const char *path, json_t *curren
     return true;
 }
 
+static bool added_tokens_agree(const ResumeCheck *check)
+{
+    StringList current = check->job->recipe.add_tokens;
+    const Node *saved = node_get(node_get(check->checkpoint->recipe, "model"), "add_tokens");
+    bool agree = current.count == (saved ? saved->count : 0);
+    for (int i = 0; agree && i < current.count; i++)
+        agree = node_text_is(saved->children[i], current.items[i]);
+    return agree;
+}
+
 /* An earlier MINX fell back to the byte tokenizer for a pretrained model whose tokenizer it did not find. A fork of
  * such a run may use the right one. */
 static bool tokenizers_compare(ResumeCheck *check, bool resumes)
@@ -57,6 +67,8 @@ static bool tokenizers_compare(ResumeCheck *check, bool resumes)
     const char *saved = manifest_tokenizer(check->checkpoint->stored.manifest);
     if (saved && strcmp(saved, model_assets_tokenizer_id(&job->assets)) == 0)
         return true;
+    if (!added_tokens_agree(check))
+        return key_differs(check, "model.add_tokens", "was different");
     bool fell_back_to_bytes = saved && strcmp(saved, TOKENIZER_BYTES) == 0 && check->checkpoint->started_from &&
                               !model_fits_byte_tokenizer(&job->model);
     if (fell_back_to_bytes && !resumes)

@@ -10,6 +10,7 @@
 #include "models/training/config/job_generation.h"
 #include "models/training/config/job_model.h"
 #include "models/training/config/job_revisions.h"
+#include "models/training/config/job_tokens.h"
 #include "models/training/config/job_vision.h"
 #include "models/weights/checkpoint/provenance.h"
 
@@ -118,5 +119,6 @@ bool job_resolve_model_only(Pool *pool, Log *log, const World *world, TrainJob *
 {
     job->model_only = true;
     job_pin_revisions(pool, log, world, job);
-    return world_all_ok(world, job_open_model(pool, log, job, error), error);
+    bool opened = job_open_model(pool, log, job, error) && job_assume_added_tokens(pool, job, error);
+    return world_all_ok(world, opened, error);
 }

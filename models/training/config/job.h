@@ -14,6 +14,7 @@ typedef struct {
     Model pretrained_part;      /* the part of the model that is loaded from there: all but a classifier's new head */
     NumberText initial_fingerprint; /* of the state that begins with that part; empty unless it was needed */
     ModelAssets assets;
+    Tokens added_token_ids;    /* of the recipe's `model.add_tokens`; empty until the tokenizer is open */
     const json_t *locked_data; /* on rank 0, the `data` of a lock that the job will be compared with; or NULL */
     Digest curriculum_hash;    /* covers all that decides the batches and the updates, but no path and no layout */
     bool model_only;           /* the tokenizer and the data have not been opened */

@@ -8,6 +8,7 @@
 #include "models/families/registry.h"
 #include "models/training/config/freeze.h"
 #include "models/training/config/job_generation.h"
+#include "models/training/config/job_tokens.h"
 #include "models/training/config/job_vision.h"
 
 /* Opens the run's own newest checkpoint, and returns the name of the model that the run started from, or NULL. */
@@ -218,7 +219,7 @@ bool job_open_model(Pool *pool, Log *log, TrainJob *job, Error *error)
 
 bool job_open_tokenizer(Pool *pool, Log *log, TrainJob *job, Error *error)
 {
-    return assets_open(pool, log, job, error) && tokenizer_check(job, error) &&
+    return assets_open(pool, log, job, error) && job_add_tokens(pool, job, error) && tokenizer_check(job, error) &&
            job_open_generation_config(pool, log, job, error) &&
            dataset_load_template(pool, &job->recipe.data, &job->assets.tokenizer, error) &&
            job_open_processor(pool, log, job, error);

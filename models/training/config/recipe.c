@@ -5,6 +5,7 @@
 
 #include "core/config/json.h"
 #include "core/config/yaml.h"
+#include "data/tokenizers/special_tokens.h"
 
 #define CONFIG_KEY "model.config"
 #define DEFAULT_CHECKPOINT_MINUTES 30.0
@@ -52,6 +53,7 @@ static const Field model_fields[] = {
     {FIELD("from", FIELD_STRING, offsetof(Recipe, from))},
     {FIELD("config", FIELD_NODE, offsetof(Recipe, config))},
     {FIELD("freeze", FIELD_NODE, offsetof(Recipe, freeze))},
+    {FIELD("add_tokens", FIELD_NODE, offsetof(Recipe, add_tokens_node))},
     {0},
 };
 
@@ -91,6 +93,7 @@ bool recipe_read(Pool *pool, const Node *root, Recipe *recipe, Error *error)
     *recipe = (Recipe){.root = root};
     if (!fields_read(root, recipe_fields, recipe, error) ||
         !fields_read(recipe->model_node, model_fields, recipe, error) ||
+        !special_tokens_read_list(pool, recipe->add_tokens_node, &recipe->add_tokens, error) ||
         !dataset_read(pool, recipe->data_node, &recipe->data, error) ||
         !curriculum_read(pool, recipe->curriculum_node, recipe->data.names, &recipe->curriculum, error) ||
         !stage_overrides_check(&recipe->curriculum, error) ||
@@ -186,6 +189,14 @@ static json_t *stages_write(const Recipe *recipe)
     return stages;
 }
 
+static json_t *add_tokens_write(const Recipe *recipe)
+{
+    json_t *tokens = json_array();
+    for (int i = 0; i < recipe->add_tokens.count; i++)
+        json_array_append_new(tokens, json_string(recipe->add_tokens.items[i]));
+    return tokens;
+}
+
 json_t *recipe_write(const Recipe *recipe, json_t *config, const json_t *forked_from)
 {
     Recipe resolved = *recipe;
@@ -195,6 +206,8 @@ json_t *recipe_write(const Recipe *recipe, json_t *config, const json_t *forked_
     json_object_set(model, "config", config);
     if (recipe->freeze)
         json_object_set_new(model, "freeze", json_from_node(recipe->freeze));
+    if (recipe->add_tokens.count)
+        json_object_set_new(model, "add_tokens", add_tokens_write(recipe));
     json_t *nested = json_pack("{s:o,s:o,s:o,s:o}", "model", model, "data", dataset_write(&recipe->data), "curriculum",
                                stages_write(recipe), "optimizer", optimizer_write(&recipe->optimizer));
     /* The keys come in the table's order, whichever of the two objects has them. */

@@ -42,6 +42,7 @@ typedef struct {
     const char *from;      /* the pretrained model to fine-tune, or NULL */
     const Node *config;    /* the model's config; with `from`, only the keys to override, or NULL */
     const Node *freeze;    /* the patterns for model_freeze, or NULL */
+    StringList add_tokens; /* the special tokens that the tokenizer gains */
     const char *tokenizer; /* NULL for the model's own */
     Dataset data;
     Curriculum curriculum;
@@ -51,7 +52,7 @@ typedef struct {
     CheckpointConfig checkpoint;
     ValidationConfig validation;
 
-    const Node *root, *model_node, *data_node, *curriculum_node, *optimizer_node;
+    const Node *root, *model_node, *add_tokens_node, *data_node, *curriculum_node, *optimizer_node;
 } Recipe;
 
 /* Reads a recipe's file. Each of `overrides` is the KEY=VALUE of a --set. */

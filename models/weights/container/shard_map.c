@@ -71,11 +71,20 @@ const ShardSegment *shard_map_segment_at(const ShardMap *map, int64_t row)
     return segment;
 }
 
+/* Returns those of some rows of a segment that the container has. A vocabulary may have grown beyond them. */
+static Range segment_stored_rows(const ShardSegment *segment, int64_t first_row, int64_t count)
+{
+    Range wanted = {segment->first_stored_row + first_row - segment->rows.first, count};
+    return range_intersect(wanted, (Range){0, container_shape(segment->tensor).rows});
+}
+
 bool shard_map_is_zero_copy(const ShardMap *map)
 {
     bool ready = map->columns.count == map->segments->tensor->columns;
-    for (int i = 0; i < map->segment_count; i++)
-        ready &= map->segments[i].first_stored_row % PANEL_ROWS == 0;
+    for (const ShardSegment *segment = map->segments; segment < map->segments + map->segment_count; segment++) {
+        Range stored = segment_stored_rows(segment, segment->rows.first, segment->rows.count);
+        ready &= stored.first % PANEL_ROWS == 0 && stored.count == segment->rows.count;
+    }
     return ready;
 }
 
@@ -93,12 +102,16 @@ bool shard_map_read_rows(const ShardMap *map, int64_t first_row, Tensor to, Stag
     while (done < to.rows) {
         int64_t row = first_row + done;
         const ShardSegment *segment = shard_map_segment_at(map, row);
-        int64_t stored_row = segment->first_stored_row + row - segment->rows.first;
-        int64_t skipped = stored_row % PANEL_ROWS; /* a read starts on a panel */
-        int64_t count = min_i64(max_rows - skipped, min_i64(to.rows - done, range_end(segment->rows) - row));
+        Range stored = segment_stored_rows(segment, row, min_i64(to.rows - done, range_end(segment->rows) - row));
+        if (!stored.count) {
+            packing_clear_rows(to, done);
+            break;
+        }
+        int64_t skipped = stored.first % PANEL_ROWS; /* a read starts on a panel */
+        int64_t count = min_i64(max_rows - skipped, stored.count);
         ContainerRead read = {
             .tensor = segment->tensor,
-            .rows = {stored_row - skipped, skipped + count},
+            .rows = {stored.first - skipped, skipped + count},
             .columns = map->columns,
             .buffer = staging->memory,
         };
@@ -128,8 +141,9 @@ bool shard_map_load(const ShardMap *map, Backend *backend, Tensor to, int64_t *b
                            : pool_alloc(&pool, tensor_bytes(tensor_slice_rows(to, (Range){0, chunk_rows})), 1);
     bool ok = true;
     for (const ShardSegment *segment = map->segments; ok && segment < map->segments + map->segment_count; segment++) {
-        Range stored = {segment->first_stored_row, range_intersect(segment->rows, (Range){0, to.rows}).count};
-        ok = container_verify_rows(map->container, segment->tensor, stored, error);
+        int64_t count = range_intersect(segment->rows, (Range){0, to.rows}).count;
+        Range stored = segment_stored_rows(segment, segment->rows.first, count);
+        ok = !stored.count || container_verify_rows(map->container, segment->tensor, stored, error);
     }
     for (int64_t first = 0; ok && first < to.rows; first += chunk_rows) {
         Tensor chunk = tensor_slice_rows(to, range_chunk(to.rows, first, chunk_rows));

@@ -25,7 +25,8 @@ typedef struct {
 MUST_CHECK bool container_match_model(const Container *container, const Model *model, const Schema *schema,
                                       Error *error);
 
-/* Maps the partition of the rank that owns `leaves`. The container must match the model. */
+/* Maps the partition of the rank that owns `leaves`. The container must match the model, but for rows that added
+ * tokens have brought, which read as zeros. */
 ShardMap shard_map_create(const Container *container, const ParameterSpec *spec, Leaves leaves);
 
 const ShardSegment *shard_map_segment_at(const ShardMap *map, int64_t row);

@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "models/families/registry.h"
 #include "models/weights/container/shard_map.h"
+#include "models/weights/sources/added_rows.h"
 #include "models/weights/sources/hf_loader.h"
 #include "models/weights/sources/source.h"
 
@@ -89,6 +90,7 @@ static bool fp8_scales_attach(Pool *pool, const Node *config, TensorFile *file, 
 bool source_match_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
 {
     TensorFile *file = POOL_NEW(pool, TensorFile, 1);
+    model = added_rows_match(pool, model, source);
     source->schema = schema_bind(pool, model);
     source->stored_types = POOL_NEW(pool, StoredType, source->schema.count);
     recorded_types_read(source);
@@ -127,6 +129,7 @@ bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource
         return source_match_weights(pool, log, model, source, error);
     StoredType type =
         node_get(source->config, "quantization_config") ? STORED_F32 : hf_config_dtype(source->config, STORED_F32);
+    model = added_rows_match(pool, model, source);
     source->schema = schema_bind(pool, model);
     source->stored_types = POOL_NEW(pool, StoredType, source->schema.count);
     for (int i = 0; i < source->schema.count; i++)

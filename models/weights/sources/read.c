@@ -2,11 +2,14 @@
 #include "kernels/reference/reference.h"
 #include "models/nn/weights.h"
 #include "models/weights/container/shard_map.h"
+#include "models/weights/sources/added_rows.h"
 #include "models/weights/sources/hf_loader.h"
 #include "models/weights/sources/source.h"
 
 bool source_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error)
 {
+    if (source->added_rows.missing || source->added_rows.averaged.count)
+        return added_rows_read(source, backend, slices, error);
     if (source->checkpoint.manifest)
         return checkpoint_read(backend, &source->checkpoint, slices, error);
     bool ok = true;

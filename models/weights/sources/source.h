@@ -13,6 +13,13 @@
 
 #define CONFIG_FILE "config.json"
 
+/* What added tokens do to the rows of a source's vocabulary tables. Whoever adds them sets this before matching. */
+typedef struct {
+    int64_t missing;   /* the files lack this many of the model's last rows, which read as zeros */
+    Range averaged;    /* these read as the mean of all rows before them, whether the files have them or not */
+    StringList tables; /* the tables' names, which matching finds */
+} AddedRows;
+
 typedef struct {
     const char *name;     /* an absolute path, or a hub name */
     const char *revision; /* the commit, for a hub name; otherwise NULL */
@@ -21,6 +28,7 @@ typedef struct {
     const Node *config;
     Checkpoint checkpoint; /* its manifest is NULL unless the source is a checkpoint */
     Container *container;  /* NULL unless the source is a container */
+    AddedRows added_rows;
 
     /* source_match_weights sets the rest. */
     Schema schema;

@@ -86,6 +86,16 @@ static char *element_at(Tensor tensor, int64_t row, int64_t column)
     return (char *)tensor.data + at * dtype_size(tensor.dtype);
 }
 
+void packing_clear_rows(Tensor panels, int64_t first_row)
+{
+    for (int64_t row = first_row; row < panels.rows; row++) {
+        for (int64_t column = 0; column < panels.columns; column++)
+            memset(element_at(panels, row, column), 0, (size_t)dtype_size(panels.dtype));
+        for (int64_t group = 0; group < tensor_scale_groups(panels); group++)
+            panel_scale(panels, row, 0)[group * PANEL_ROWS] = 0.0f;
+    }
+}
+
 void packing_copy(Tensor to, int64_t first_row, Tensor from, Range rows, Range columns)
 {
     ASSERT(to.dtype == from.dtype && to.in_panels == from.in_panels && to.columns == columns.count);

@@ -21,6 +21,9 @@ bool packing_pack(Tensor panels, const float *rows, int threads);
  * largest code (absmax), unless `scales` gives one for each value. Returns false if a value is not finite. */
 bool packing_quantize(Tensor panels, const float *rows, const float *scales, int threads);
 
+/* Zeroes a matrix in panels from `first_row` on, with any scales. */
+void packing_clear_rows(Tensor panels, int64_t first_row);
+
 /* Copies a rectangle of `from` to whole rows of `to`, starting at `first_row`. Both must have the same dtype and
  * layout. */
 void packing_copy(Tensor to, int64_t first_row, Tensor from, Range rows, Range columns);
