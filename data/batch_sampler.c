@@ -13,6 +13,28 @@ static int64_t epoch_rows(const DataSource *source, RowShape shape)
     return packed ? packed->rows : (source->train.token_count - 1) / shape.sequence_length;
 }
 
+/* What a row adds to its source's position. Pairs and prompts count one each, so a change of length keeps the place. */
+static int64_t position_stride(const DataSource *source, RowShape shape)
+{
+    return source_objective(source) == OBJECTIVE_SFT ? shape.sequence_length : 1;
+}
+
+static const char *record_noun(const DataSource *source)
+{
+    if (source_objective(source) != OBJECTIVE_SFT)
+        return source_objective(source) == OBJECTIVE_DPO ? "pair" : "prompt, with max_tokens more,";
+    return token_cache_has_conversations(source->train.token_cache) ? "conversation" : "document";
+}
+
+/* A source's size in what a mixture counts: tokens without padding, or else pairs or prompts. */
+static int64_t source_size(const DataSource *source, RowShape shape)
+{
+    const PackedRows *packed = packed_rows_find(&source->train, shape);
+    if (!packed)
+        return source->train.token_count;
+    return source_objective(source) == OBJECTIVE_SFT ? packed->tokens : packed->rows;
+}
+
 static bool short_source_report(Pool *pool, const CurriculumStage *stage, const DataSource *source, Error *error)
 {
     const Node *node = node_get(stage->node, "sequence_length");
@@ -24,9 +46,8 @@ static bool short_source_report(Pool *pool, const CurriculumStage *stage, const 
                          packed_rows_suggestion(pool, packed));
     if (packed)
         return FAIL_NODE(node, error, "is %lld, but every %s of the source '%s' is longer; %s keeps 99%%",
-                         (long long)stage->sequence_length,
-                         token_cache_has_conversations(source->train.token_cache) ? "conversation" : "document",
-                         source->name, packed_rows_suggestion(pool, packed));
+                         (long long)stage->sequence_length, record_noun(source), source->name,
+                         packed_rows_suggestion(pool, packed));
     return FAIL_NODE(node, error,
                      "is %lld, but the source '%s' has only %lld tokens to train on and needs one more than that; add "
                      "text or shorten the sequences",
@@ -35,21 +56,19 @@ static bool short_source_report(Pool *pool, const CurriculumStage *stage, const 
 
 static bool stage_resolve(Pool *pool, CurriculumStage *stage, const Dataset *dataset, Error *error)
 {
-    bool by_size = !stage->mixture;
-    if (by_size)
-        stage->mixture = POOL_NEW(pool, double, dataset->names.count);
+    double *sizes = POOL_NEW(pool, double, dataset->names.count);
     int64_t row_count = 0;
     for (int i = 0; i < dataset->names.count; i++) {
         const DataSource *source = &dataset->sources[i];
-        const PackedRows *packed = packed_rows_find(&source->train, stage_row_shape(stage));
-        if (!by_size && stage->mixture[i] == 0.0)
+        if (!stage_uses_source(stage, dataset, i))
             continue;
         if (epoch_rows(source, stage_row_shape(stage)) == 0)
             return short_source_report(pool, stage, source, error);
-        if (by_size)
-            stage->mixture[i] = (double)(packed ? packed->tokens : source->train.token_count);
+        sizes[i] = (double)source_size(source, stage_row_shape(stage));
         row_count += epoch_rows(source, stage_row_shape(stage));
     }
+    if (!stage->mixture)
+        stage->mixture = sizes;
     if (!stage->steps)
         stage->steps = (int64_t)ceil(stage->epochs * (double)row_count / (double)stage->batch_size);
     return true;
@@ -105,11 +124,11 @@ static int64_t interleaver_next(Interleaver *interleaver)
 static SourcePosition position_advance(const BatchSampler *sampler, int stage, int source, int64_t rows)
 {
     SourcePosition start = sampler->starts[stage * sampler->dataset->names.count + source];
-    int64_t length = sampler->curriculum->stages[stage].sequence_length;
-    int64_t row_count =
-        epoch_rows(&sampler->dataset->sources[source], stage_row_shape(&sampler->curriculum->stages[stage]));
-    int64_t window = min_i64(ceil_div(start.tokens, length), row_count) + rows;
-    return (SourcePosition){start.epoch + window / row_count, window % row_count * length};
+    RowShape shape = stage_row_shape(&sampler->curriculum->stages[stage]);
+    int64_t stride = position_stride(&sampler->dataset->sources[source], shape);
+    int64_t row_count = epoch_rows(&sampler->dataset->sources[source], shape);
+    int64_t window = min_i64(ceil_div(start.tokens, stride), row_count) + rows;
+    return (SourcePosition){start.epoch + window / row_count, window % row_count * stride};
 }
 
 static void positions_after(const BatchSampler *sampler, CurriculumPosition at, SourcePosition *positions)
@@ -124,13 +143,14 @@ static void positions_after(const BatchSampler *sampler, CurriculumPosition at, 
     }
 }
 
-/* The mixture is of tokens and padding is none, so packed records take more rows for the same share. */
+/* An SFT mixture is of tokens and padding is none, so packed records take more rows for the same share. */
 static int64_t row_share(const CurriculumStage *stage, const Dataset *dataset, int source)
 {
     int64_t share = mixture_share(stage->mixture, dataset->names.count, source);
     const PackedRows *packed = packed_rows_find(&dataset->sources[source].train, stage_row_shape(stage));
-    return packed && share ? (int64_t)((__int128)share * packed->rows * packed->shape.sequence_length / packed->tokens)
-                           : share;
+    return packed && share && stage->objective.kind == OBJECTIVE_SFT
+               ? (int64_t)((__int128)share * packed->rows * packed->shape.sequence_length / packed->tokens)
+               : share;
 }
 
 BatchSampler batch_sampler_create(Pool *pool, const Dataset *dataset, const Curriculum *curriculum, uint64_t seed,
@@ -161,6 +181,10 @@ void batch_sampler_positions(const BatchSampler *sampler, int64_t step, SourcePo
 
 BatchShape stage_batch_shape(const CurriculumStage *stage, const Dataset *dataset)
 {
+    bool has_documents =
+        dataset->packing != PACKING_CONCAT || !dataset->loaded || stage->objective.kind != OBJECTIVE_SFT;
+    for (const DataSource *source = dataset->sources; source < dataset->sources + dataset->names.count; source++)
+        has_documents |= source_objective(source) == OBJECTIVE_SFT && source_has_conversations(source);
     if (stage->objective.kind != OBJECTIVE_SFT)
         return (BatchShape){.batch_size = stage_sequences(stage),
                             .sequence_length = stage->sequence_length,
@@ -168,7 +192,7 @@ BatchShape stage_batch_shape(const CurriculumStage *stage, const Dataset *datase
                             .is_weighted = true};
     return (BatchShape){.batch_size = stage->batch_size,
                         .sequence_length = stage->sequence_length,
-                        .has_documents = dataset->packing != PACKING_CONCAT || dataset_has_conversations(dataset),
+                        .has_documents = has_documents,
                         .encoder = dataset->encoder,
                         .encoder_length = stage->encoder_length};
 }
@@ -198,23 +222,6 @@ static bool row_fill(const Dataset *dataset, const Corpus *corpus, int64_t windo
     return ok;
 }
 
-/* The shuffle is a keyed permutation of the epoch's rows. Each epoch also shifts its windows by up to the tokens that
- * no whole window would cover. */
-static bool shuffled_row_fill(const BatchSampler *sampler, SourcePosition position, Batch *batch, int64_t row,
-                              Error *error)
-{
-    const DataSource *source = &sampler->dataset->sources[batch->sources[row]];
-    int64_t length = batch->shape.sequence_length;
-    int64_t row_count = epoch_rows(source, batch_row_shape(batch->shape));
-    uint64_t source_key = random_key(random_key(sampler->seed, "data"), source->name);
-    uint64_t epoch_key = random_bits(source_key, (uint64_t)position.epoch);
-    int64_t uncovered = max_i64(1, source->train.token_count - row_count * length);
-    uint64_t shift = random_key(epoch_key, "shift") % (uint64_t)uncovered;
-    uint64_t index = (uint64_t)(position.tokens / length);
-    uint64_t window = random_permute(random_key(epoch_key, "order"), (uint64_t)row_count, index);
-    return row_fill(sampler->dataset, &source->train, (int64_t)window, (int64_t)shift, batch, row, error);
-}
-
 /* Returns the source of a curriculum stage's row `index`, and sets how many earlier rows that source has given. It is
  * the source that has one more row after this one than before it. */
 static int row_source(const BatchSampler *sampler, int stage, int64_t index, int64_t *earlier_rows)
@@ -228,16 +235,63 @@ static int row_source(const BatchSampler *sampler, int stage, int64_t index, int
     }
 }
 
+/* Where one row of a step comes from. */
+typedef struct {
+    int source;
+    int64_t window; /* its index among the source's rows */
+    uint64_t epoch_key;
+} RowDraw;
+
+/* The shuffle is a keyed permutation of the epoch's rows. */
+static RowDraw row_draw(const BatchSampler *sampler, CurriculumPosition at, int64_t row)
+{
+    const CurriculumStage *stage = &sampler->curriculum->stages[at.stage];
+    RowShape shape = stage_row_shape(stage);
+    int64_t earlier_rows = 0;
+    RowDraw draw = {row_source(sampler, at.stage, (at.step - 1) * stage->batch_size + row, &earlier_rows)};
+    const DataSource *source = &sampler->dataset->sources[draw.source];
+    SourcePosition position = position_advance(sampler, at.stage, draw.source, earlier_rows);
+    draw.epoch_key = random_bits(random_key(random_key(sampler->seed, "data"), source->name), (uint64_t)position.epoch);
+    uint64_t index = (uint64_t)(position.tokens / position_stride(source, shape));
+    draw.window =
+        (int64_t)random_permute(random_key(draw.epoch_key, "order"), (uint64_t)epoch_rows(source, shape), index);
+    return draw;
+}
+
+/* Each epoch shifts its windows by up to the tokens that no whole window would cover. */
+static int64_t epoch_shift(const DataSource *source, RowShape shape, uint64_t epoch_key)
+{
+    int64_t uncovered = max_i64(1, source->train.token_count - epoch_rows(source, shape) * shape.sequence_length);
+    return (int64_t)(random_key(epoch_key, "shift") % (uint64_t)uncovered);
+}
+
 bool batch_sampler_fill(const BatchSampler *sampler, int64_t step, Batch *batch, Error *error)
 {
     CurriculumPosition at = curriculum_locate(sampler->curriculum, step);
+    ASSERT(sampler->curriculum->stages[at.stage].objective.kind == OBJECTIVE_SFT);
     batch->dropout_key = random_bits(random_key(sampler->seed, "dropout"), (uint64_t)step);
     for (int64_t row = 0; row < batch->rows.count; row++) {
-        int64_t index = (at.step - 1) * batch->shape.batch_size + batch->rows.first + row;
-        int64_t earlier_rows = 0;
-        batch->sources[row] = row_source(sampler, at.stage, index, &earlier_rows);
-        SourcePosition position = position_advance(sampler, at.stage, batch->sources[row], earlier_rows);
-        if (!shuffled_row_fill(sampler, position, batch, row, error))
+        RowDraw draw = row_draw(sampler, at, batch->rows.first + row);
+        const DataSource *source = &sampler->dataset->sources[draw.source];
+        int64_t shift = epoch_shift(source, batch_row_shape(batch->shape), draw.epoch_key);
+        batch->sources[row] = draw.source;
+        if (!row_fill(sampler->dataset, &source->train, draw.window, shift, batch, row, error))
+            return false;
+    }
+    return true;
+}
+
+bool batch_sampler_read_records(Pool *pool, const BatchSampler *sampler, int64_t step, RecordBatch *batch, Error *error)
+{
+    CurriculumPosition at = curriculum_locate(sampler->curriculum, step);
+    const CurriculumStage *stage = &sampler->curriculum->stages[at.stage];
+    *batch = record_batch_create(pool, stage->objective.kind, stage->batch_size);
+    for (int64_t i = 0; i < batch->count; i++) {
+        RowDraw draw = row_draw(sampler, at, i);
+        const PackedRows *packed =
+            packed_rows_find(&sampler->dataset->sources[draw.source].train, stage_row_shape(stage));
+        batch->sources[i] = draw.source;
+        if (!record_batch_fill(pool, packed, draw.window, batch, i, error))
             return false;
     }
     return true;
@@ -252,6 +306,8 @@ bool batch_sampler_read(Pool *pool, const BatchSampler *sampler, int64_t step, B
 
 int64_t source_validation_rows(const DataSource *source, BatchShape shape)
 {
+    if (source_objective(source) != OBJECTIVE_SFT)
+        return 0;
     const PackedRows *packed = packed_rows_find(&source->validation, batch_row_shape(shape));
     return packed ? packed->rows : ceil_div(max_i64(0, source->validation.token_count - 1), shape.sequence_length);
 }
@@ -273,4 +329,35 @@ bool dataset_fill_validation_row(const Dataset *dataset, int64_t index, Batch *b
     }
     batch->sources[row] = (int)(source - dataset->sources);
     return row_fill(dataset, &source->validation, index, 0, batch, row, error);
+}
+
+int64_t source_validation_records(const Dataset *dataset, const CurriculumStage *stage, int source)
+{
+    const PackedRows *packed = packed_rows_find(&dataset->sources[source].validation, stage_row_shape(stage));
+    return packed && stage_validates_on_source(stage, dataset, source) ? packed->rows : 0;
+}
+
+int64_t dataset_validation_records(const Dataset *dataset, const CurriculumStage *stage)
+{
+    int64_t count = 0;
+    for (int i = 0; i < dataset->names.count; i++)
+        count += source_validation_records(dataset, stage, i);
+    return count;
+}
+
+bool dataset_read_validation_records(Pool *pool, const Dataset *dataset, const CurriculumStage *stage,
+                                     const int64_t *indices, int64_t count, RecordBatch *batch, Error *error)
+{
+    *batch = record_batch_create(pool, stage->objective.kind, count);
+    for (int64_t i = 0; i < count; i++) {
+        int source = 0;
+        int64_t index = indices[i];
+        for (; index >= source_validation_records(dataset, stage, source); source++)
+            index -= source_validation_records(dataset, stage, source);
+        const PackedRows *packed = packed_rows_find(&dataset->sources[source].validation, stage_row_shape(stage));
+        batch->sources[i] = source;
+        if (!record_batch_fill(pool, packed, index, batch, i, error))
+            return false;
+    }
+    return true;
 }

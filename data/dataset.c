@@ -110,12 +110,30 @@ int dataset_find_source(const Dataset *dataset, const char *name)
     return found ? (int)(found - dataset->sources) : -1;
 }
 
+bool stage_uses_source(const CurriculumStage *stage, const Dataset *dataset, int source)
+{
+    return stage->mixture ? stage->mixture[source] > 0.0
+                          : source_objective(&dataset->sources[source]) == stage->objective.kind;
+}
+
+bool stage_validates_on_source(const CurriculumStage *stage, const Dataset *dataset, int source)
+{
+    return stage->objective.kind == OBJECTIVE_GRPO
+               ? stage_uses_source(stage, dataset, source)
+               : source_objective(&dataset->sources[source]) == stage->objective.kind;
+}
+
+bool source_has_conversations(const DataSource *source)
+{
+    return token_cache_has_conversations(source->train.token_cache) ||
+           token_cache_has_conversations(source->validation.token_cache);
+}
+
 bool dataset_has_conversations(const Dataset *dataset)
 {
     bool any = !dataset->loaded;
     for (int i = 0; i < dataset->names.count; i++)
-        any |= token_cache_has_conversations(dataset->sources[i].train.token_cache) ||
-               token_cache_has_conversations(dataset->sources[i].validation.token_cache);
+        any |= source_has_conversations(&dataset->sources[i]);
     return any;
 }
 

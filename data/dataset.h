@@ -74,13 +74,23 @@ bool dataset_template_is_path(const Dataset *dataset);
 /* Returns the index of the source with this name, or -1. */
 int dataset_find_source(const Dataset *dataset, const char *name);
 
-/* Whether a curriculum stage draws rows from the source with this index. */
-static inline bool stage_uses_source(const CurriculumStage *stage, int source)
+/* The objective that a source is read for, once it is loaded. */
+static inline ObjectiveKind source_objective(const DataSource *source)
 {
-    return !stage->mixture || stage->mixture[source] > 0.0;
+    return source->read_options.objective;
 }
 
-/* Whether any source holds conversations. Before loading that is unknown, so it returns true. */
+/* Whether a curriculum stage draws rows from the source with this index. */
+bool stage_uses_source(const CurriculumStage *stage, const Dataset *dataset, int source);
+
+/* Whether a stage evaluates on the source's validation split. It need not train on the source, except in GRPO, whose
+ * reward may not suit the prompts of another stage. */
+bool stage_validates_on_source(const CurriculumStage *stage, const Dataset *dataset, int source);
+
+/* Whether either split holds conversations, preference pairs or prompts. */
+bool source_has_conversations(const DataSource *source);
+
+/* Whether any source does. Before loading that is unknown, so it returns true. */
 bool dataset_has_conversations(const Dataset *dataset);
 
 /* On rank 0, says how a loaded source's files were read, as in "qa.csv as CSV; 98 alpaca records". */

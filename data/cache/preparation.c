@@ -16,6 +16,10 @@ static json_t *key_create(const Preparation *preparation, InputFiles files)
         json_object_set_new(key, "pairs", json_true());
     else if (files.any_records && !preparation->read_options->field)
         json_object_set_new(key, "chat", json_string(tokenizer_chat_digest(preparation->tokenizer).hex));
+    const ReadOptions *options = preparation->read_options;
+    if (options->objective != OBJECTIVE_SFT)
+        json_object_set_new(key, "objective",
+                            json_pack("[s,i]", objective_names[options->objective], options->reward_matches));
     if (preparation->vision)
         json_object_set_new(
             key, "images",

@@ -23,13 +23,23 @@ void token_cache_attach(Pool *pool, TokenCache *cache, Table *table, int64_t voc
     image_cache_attach(pool, &cache->images, table, vision);
 }
 
+/* Earlier releases lack the count if they lack what it counts. */
+static void optional_count_transfer(Table *table, const char *name, int64_t *value)
+{
+    if (table_has_count(table, name))
+        table_transfer_count(table, name, value);
+}
+
 void token_cache_transfer_counts(TokenCache *cache, Table *table)
 {
-    for (int result = 0; result < FILTER_RESULT_COUNT; result++)
-        if (result != RECORD_IN_VALIDATION || table_format_version(table) >= 2)
+    for (int result = 0; result < FILTER_RESULT_COUNT; result++) {
+        if (result == RECORD_IN_VALIDATION || result == RECORD_IDENTICAL)
+            optional_count_transfer(table, filter_result_names[result], &cache->result_counts[result]);
+        else
             table_transfer_count(table, filter_result_names[result], &cache->result_counts[result]);
-    for (int form = 0; form < FORM_COUNT && table_format_version(table) >= 2; form++)
-        table_transfer_count(table, form_names[form], &cache->form_counts[form]);
+    }
+    for (int form = 0; form < FORM_COUNT; form++)
+        optional_count_transfer(table, form_names[form], &cache->form_counts[form]);
     table_transfer_count(table, "characters", &cache->characters);
     table_transfer_count(table, "counted_tokens", &cache->trained_tokens);
     if (!table_has_count(table, "columns")) {

@@ -5,6 +5,7 @@
 #include "data/cache/image_cache.h"
 #include "data/records/columns.h"
 #include "data/records/filters.h"
+#include "optim/objective.h"
 
 enum {
     RECORD_INDEX_STRIDE = 1024,
@@ -48,6 +49,14 @@ MUST_CHECK bool token_cache_open(Pool *pool, TableFile file, const Vision *visio
 static inline bool token_cache_has_conversations(const TokenCache *cache)
 {
     return cache && cache->loss_mask && column_size(cache->loss_mask) > 0;
+}
+
+/* Pairs and prompts are stored as conversations are; data/packing/record_layout.h says how. */
+static inline ObjectiveKind token_cache_objective(const TokenCache *cache)
+{
+    if (cache->form_counts[FORM_PREFERENCE])
+        return OBJECTIVE_DPO;
+    return cache->form_counts[FORM_PROMPT] ? OBJECTIVE_GRPO : OBJECTIVE_SFT;
 }
 
 /* An empty cache has KIND_ANY. */

@@ -100,10 +100,10 @@ static const RoleAlias *alias_find(const json_t *message)
     return NULL;
 }
 
-bool message_is_system(const json_t *message)
+bool message_has_role(const json_t *message, ChatRole role)
 {
     const RoleAlias *alias = alias_find(message);
-    return alias && alias->role == ROLE_SYSTEM;
+    return alias && alias->role == role;
 }
 
 static bool role_normalize(const MessageContext *context, json_t *message)

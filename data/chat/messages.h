@@ -21,7 +21,7 @@ MUST_CHECK bool messages_render_with_origins(Pool *pool, const ChatFormat *forma
 extern const char *const chat_reserved_variables[];
 
 /* This knows the role's aliases, so the message need not be normalized. */
-bool message_is_system(const json_t *message);
+bool message_has_role(const json_t *message, ChatRole role);
 
 /* Returns the role of a normalized message. */
 ChatRole message_role(const json_t *message);

@@ -81,7 +81,7 @@ static bool table_begin(Pool *pool, RowSource source, void **state, Error *error
     if (!module_load(pool, source.file, &table->module, error))
         return false;
     table->file = table->module->open(source.file->path, source.file->format == FORMAT_PARQUET, source.columns.items,
-                                      source.columns.count);
+                                      source.reads_all_columns ? 0 : source.columns.count);
     pool_defer(pool, table_close, table);
     return true;
 }

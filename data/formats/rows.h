@@ -12,8 +12,9 @@ typedef struct {
 
 typedef struct {
     const InputFile *file;
-    TextStream *stream; /* at its start */
-    StringList columns; /* the keys that mean something to the source */
+    TextStream *stream;     /* at its start */
+    StringList columns;     /* the keys that mean something to the source */
+    bool reads_all_columns; /* otherwise a reader may give null for the others */
 } RowSource;
 
 /* The reader of one format. A failure ends the file, so its message has the file's name and the line. */

@@ -23,6 +23,11 @@ static bool settings_check(Pool *pool, const Preparation *preparation, Error *er
         return FAIL_INPUT(error, "Megatron's files hold only documents of text, and this model trains on %s",
                           preparation->vision ? "images" : "records with a prompt and a completion");
     const ReadOptions *options = preparation->read_options;
+    if (options->objective != OBJECTIVE_SFT)
+        return FAIL_INPUT(error,
+                          "Megatron's files hold only documents of text, which the objective %s cannot use; give "
+                          "it a source of records",
+                          objective_names[options->objective]);
     const char *key = read_options_difference(pool, options, &(ReadOptions){.format = options->format});
     return !key || FAIL_INPUT(error, "%s cannot apply to Megatron's files, which are read as they are; remove it", key);
 }

@@ -11,8 +11,9 @@ bool packed_rows_open(Pool *pool, const CacheFolder *folder, Corpus *corpus, Row
                       Error *error)
 {
     const char *encoder = shape.encoder_length ? pool_format(pool, "-%lld", (long long)shape.encoder_length) : "";
-    const char *name = pool_format(pool, "rows-%lld-%lld-%lld%s%s%s.h5", (long long)corpus->first_token,
-                                   (long long)corpus->token_count, (long long)shape.sequence_length, encoder,
+    const char *room = shape.max_tokens ? pool_format(pool, "-leaving-%lld", (long long)shape.max_tokens) : "";
+    const char *name = pool_format(pool, "rows-%lld-%lld-%lld%s%s%s%s.h5", (long long)corpus->first_token,
+                                   (long long)corpus->token_count, (long long)shape.sequence_length, encoder, room,
                                    rules.one_record_per_row ? "-alone" : "", rules.truncates ? "-truncated" : "");
     TableRequest request = {.entry = &corpus->cache_entry,
                             .name = name,
@@ -32,8 +33,7 @@ bool packed_rows_open(Pool *pool, const CacheFolder *folder, Corpus *corpus, Row
 const PackedRows *packed_rows_find(const Corpus *corpus, RowShape shape)
 {
     const PackedRows *packed = corpus->packings;
-    while (packed && (packed->shape.sequence_length != shape.sequence_length ||
-                      packed->shape.encoder_length != shape.encoder_length))
+    while (packed && !row_shape_equal(packed->shape, shape))
         packed = packed->next;
     return packed;
 }

@@ -1,7 +1,8 @@
 /* Sequence packing: a corpus's whole records, packed into rows of one length. The rows are computed once and kept in
  * the cache, so that any of them can be read alone.
  *
- * A row also has a length for the encoder. That holds the records' images, or for a seq2seq model their prompts. */
+ * A row also has a length for the encoder. That holds the records' images, or for a seq2seq model their prompts. A
+ * preference pair or a prompt has a row to itself. */
 #pragma once
 
 #include "data/batch.h"
@@ -10,6 +11,7 @@
 
 typedef struct {
     int64_t sequence_length, encoder_length;
+    int64_t max_tokens; /* what a prompt must leave of the sequence for its completion */
 } RowShape;
 
 typedef struct {
@@ -30,7 +32,14 @@ typedef struct PackedRows {
 
 static inline RowShape stage_row_shape(const CurriculumStage *stage)
 {
-    return (RowShape){stage->sequence_length, stage->encoder_length};
+    bool samples = stage->objective.kind == OBJECTIVE_GRPO;
+    return (RowShape){stage->sequence_length, stage->encoder_length, samples ? stage->objective.max_tokens : 0};
+}
+
+static inline bool row_shape_equal(RowShape a, RowShape b)
+{
+    return a.sequence_length == b.sequence_length && a.encoder_length == b.encoder_length &&
+           a.max_tokens == b.max_tokens;
 }
 
 static inline RowShape batch_row_shape(BatchShape shape)

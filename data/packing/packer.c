@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/packing/record_layout.h"
 #include "data/packing/seq2seq.h"
 
 /* Records are packed this many at a time, which bounds the memory. With an encoder's rows to fit as well, a
@@ -166,11 +167,33 @@ static RowShape shape_suggest(const Packer *packer)
                       histogram_quantile(packer->encoder_lengths, shape.encoder_length, max_longer)};
 }
 
+/* Admits a preference pair or a prompt. It keeps its range, since record_batch_fill truncates each side of a pair. */
+static bool prompted_item_admit(Packer *packer, const PackItem *item, bool *fits, Error *error)
+{
+    PackedRows *packed = &packer->packed;
+    int64_t length = packed->shape.sequence_length;
+    RecordLayout layout;
+    if (!record_layout_read(packer->corpus->token_cache, item->tokens, &layout, error))
+        return false;
+    int64_t needs = max_i64(layout.first.count, layout.second.count) + packed->shape.max_tokens;
+    histogram_add(packer->lengths, needs);
+    *fits = needs <= length || (packer->rules.truncates && layout.prompt_length < length);
+    if (!*fits) {
+        packed->dropped++;
+        return true;
+    }
+    packed->truncated += needs > length;
+    packed->tokens += min_i64(layout.first.count, length) + min_i64(layout.second.count, length);
+    return true;
+}
+
 /* Measures a record, and sets `*fits` unless it is dropped. */
 static bool item_admit(Packer *packer, PackItem *item, bool *fits, Error *error)
 {
     const TokenCache *cache = packer->corpus->token_cache;
     PackedRows *packed = &packer->packed;
+    if (token_cache_objective(cache) != OBJECTIVE_SFT)
+        return prompted_item_admit(packer, item, fits, error);
     if (!item_measure(cache, packed->shape, item, error))
         return false;
     histogram_add(packer->lengths, item->needs.sequence_length);

@@ -28,18 +28,22 @@ const Field column_fields[] = {
     NAMED(COLUMN_LOSS, "loss"),
     NAMED(COLUMN_TRAIN, "train"),
     NAMED(COLUMN_MASK, "mask"),
+    NAMED(COLUMN_CHOSEN, "chosen"),
+    NAMED(COLUMN_REJECTED, "rejected"),
+    NAMED(COLUMN_ANSWER, "answer"),
     NAMED(COLUMN_ROLE, "role"),
     NAMED(COLUMN_CONTENT, "content"),
     [COLUMN_COUNT] = {0},
 };
 
-const char *const form_names[FORM_COUNT] = {"text", "messages", "sharegpt", "alpaca", "prompt_completion", "labels"};
+const char *const form_names[FORM_COUNT] = {"text",   "messages",   "sharegpt", "alpaca", "prompt_completion",
+                                            "labels", "preference", "prompt"};
 
 const char *column_mapping_name(const ColumnMapping *columns, ColumnId column)
 {
     if (columns->names[column])
         return columns->names[column];
-    for (int other = 0; column < COLUMN_ROLE && other < COLUMN_ROLE; other++)
+    for (int other = 0; column < COLUMN_ANSWER && other < COLUMN_ROLE; other++)
         if (columns->names[other] && strcmp(columns->names[other], column_fields[column].key) == 0)
             return "";
     return column_fields[column].key;

@@ -25,6 +25,9 @@ typedef enum {
     COLUMN_LOSS,
     COLUMN_TRAIN,
     COLUMN_MASK,
+    COLUMN_CHOSEN, /* SFT reads none of these three */
+    COLUMN_REJECTED,
+    COLUMN_ANSWER,
     COLUMN_ROLE, /* this and the next are keys of a message */
     COLUMN_CONTENT,
     COLUMN_COUNT,
@@ -37,7 +40,8 @@ typedef struct {
 /* The keys of a source's `columns`: a row for each ColumnId, in that order, whose key is our name for it. */
 extern const Field column_fields[];
 
-/* Returns what the files call a column. It is empty if the column is ignored, or if its name is given to another. */
+/* Returns what the files call a column. It is empty if the column is ignored, or if its name is given to another.
+ * `answer` keeps its name even then, since a reward may need what a chat has as its output. */
 const char *column_mapping_name(const ColumnMapping *columns, ColumnId column);
 
 /* Returns a bit for each of a record's columns that the mapping gives a name. Given a `record`, only those that it has.
@@ -55,6 +59,8 @@ typedef enum {
     FORM_ALPACA,
     FORM_PROMPT_COMPLETION,
     FORM_LABELS, /* an image and its class */
+    FORM_PREFERENCE,
+    FORM_PROMPT,
     FORM_COUNT,
 } RecordForm;
 

@@ -6,8 +6,9 @@
 
 #include "core/config/json.h"
 
-const char *const filter_result_names[FILTER_RESULT_COUNT] = {
-    "kept", "empty", "too_short", "too_long", "not_included", "excluded", "duplicates", "in_validation", "skipped"};
+const char *const filter_result_names[FILTER_RESULT_COUNT] = {"kept",         "empty",    "too_short",  "too_long",
+                                                              "not_included", "excluded", "duplicates", "in_validation",
+                                                              "identical",    "skipped"};
 
 static const Field filter_fields[] = {
     {FIELD("min_chars", FIELD_INTEGER, offsetof(Filters, min_chars)), .max = 1e18},

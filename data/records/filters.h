@@ -13,6 +13,7 @@ typedef enum {
     RECORD_EXCLUDED,
     RECORD_DUPLICATE,
     RECORD_IN_VALIDATION, /* a duplicate of a validation record */
+    RECORD_IDENTICAL,     /* a preference pair whose two sides have the same tokens */
     RECORD_BAD,
     RECORD_FATAL, /* the record is not the cause, so skipping it would not help */
     FILTER_RESULT_COUNT = RECORD_FATAL,

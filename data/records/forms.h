@@ -5,6 +5,7 @@
 #include "data/chat/template.h"
 #include "data/loss_mask/sft.h"
 #include "data/records/columns.h"
+#include "optim/objective.h"
 
 typedef struct {
     RecordForm form;
@@ -24,3 +25,6 @@ typedef struct {
 /* `record` has our names for its columns. The example lasts as long as both it and the pool. If no form fits, it fails
  * and leaves the form FORM_TEXT. */
 MUST_CHECK bool example_read(Pool *pool, FormSettings settings, json_t *record, Example *example, Error *error);
+
+/* Sets the objective that a record's keys are meant for. Returns false if they do not show one. */
+MUST_CHECK bool record_shows_objective(Pool *pool, FormSettings settings, json_t *record, ObjectiveKind *objective);

@@ -19,7 +19,8 @@ StringList read_options_columns(Pool *pool, const ReadOptions *options)
     StringList names = {0};
     if (options->field)
         POOL_APPEND(pool, names.items, names.count, options->field);
-    for (ColumnId column = 0; column < COLUMN_ROLE; column++) {
+    ColumnId end = options->objective == OBJECTIVE_SFT ? COLUMN_CHOSEN : COLUMN_ROLE;
+    for (ColumnId column = 0; column < end; column++) {
         const char *name = column_mapping_name(&options->columns, column);
         if (name[0] && (!options->field || column == COLUMN_IMAGES))
             POOL_APPEND(pool, names.items, names.count, name);

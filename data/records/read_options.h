@@ -4,6 +4,7 @@
 #include "data/files/input_files.h"
 #include "data/records/columns.h"
 #include "data/records/filters.h"
+#include "optim/objective.h"
 
 /* Changes whenever the same files and settings would give other tokens, so that older caches are passed over. */
 enum { PREPARATION_VERSION = 2 };
@@ -20,11 +21,15 @@ typedef struct {
     OnError on_error;
     Filters filters;
     const Node *filters_node;
+
+    /* No recipe gives these: data/sources/source_objective.h sets them. */
+    ObjectiveKind objective;
+    int reward_matches; /* a bit for each RewardMatch that must be able to use every record's answer */
 } ReadOptions;
 
 extern const Field read_options_fields[];
 
-/* Returns the files' names for all the columns that can mean something. No other column is ever read. */
+/* Returns the files' names for all the columns that can mean something. Only rewards see any other. */
 StringList read_options_columns(Pool *pool, const ReadOptions *options);
 
 /* Returns the options as a new object, as a recipe would give them. */

@@ -1,4 +1,5 @@
-/* Encodes each form of record: a document, a chat, a prompt with its completion, or a labelled image. */
+/* Encodes each form of record: a document, a chat, a prompt with its completion, a labelled image, a preference
+ * pair or a prompt alone. */
 #include "data/records/record_encoder.h"
 
 #include "core/config/json.h"
@@ -6,7 +7,8 @@
 #include "data/chat/messages.h"
 #include "data/formats/json_record.h"
 #include "data/formats/rows.h"
-#include "data/records/forms.h"
+#include "data/records/answer.h"
+#include "data/records/prompt_encoder.h"
 
 /* The state of one record's encoding. Each function below returns false once the record is dropped, and has then set
  * its result. */
@@ -17,6 +19,7 @@ typedef struct {
     MaskedTokens encoded; /* a document has no loss mask */
     RecordImages images;
     bool adds_bos, adds_eos;
+    int64_t key_tokens; /* if not 0, deduplication compares only so many of the first tokens */
     Error error;
 } Encoding;
 
@@ -32,6 +35,8 @@ RecordEncoder record_encoder_create(Pool *pool, const Tokenizer *tokenizer, cons
                              .field = options->field,
                              .filters = &options->filters,
                              .columns = &options->columns,
+                             .objective = options->objective,
+                             .reward_matches = options->reward_matches,
                              .vision = vision};
     Error *error = POOL_NEW(pool, Error, 1);
     ASSERT(!vision || vision_is_classifier(vision) ||
@@ -73,6 +78,13 @@ static bool document_encode(Encoding *encoding, Text text)
     const Tokenizer *tokenizer = encoding->encoder->tokenizer;
     if (encoding->encoder->is_seq2seq)
         return REJECT(encoding, SEQ2SEQ_NEEDS "; convert this text to such pairs");
+    if (encoding->encoder->objective != OBJECTIVE_SFT) {
+        record->result = RECORD_FATAL;
+        return FAIL_INPUT(&encoding->error,
+                          "this is plain text, and the objective %s takes records, as in a JSONL or CSV file; set the "
+                          "source's format if it holds those, or else give it to an SFT stage",
+                          objective_names[encoding->encoder->objective]);
+    }
     if (!text_filter(encoding, text_slice(text, record->context_bytes, text.size)))
         return false;
     Tokens tokens;
@@ -104,6 +116,15 @@ static bool messages_filter(Encoding *encoding, const json_t *messages)
     return ok;
 }
 
+static bool template_require(Encoding *encoding)
+{
+    if (!encoding->encoder->chat_error)
+        return true;
+    encoding->error = *encoding->encoder->chat_error;
+    encoding->record.result = RECORD_FATAL;
+    return false;
+}
+
 static bool chat_encode(Encoding *encoding, const Example *example)
 {
     const RecordEncoder *encoder = encoding->encoder;
@@ -111,13 +132,8 @@ static bool chat_encode(Encoding *encoding, const Example *example)
     Error *error = &encoding->error;
     StringList *locations = &encoding->images.locations;
     Chat chat = example->chat;
-    if (!messages_filter(encoding, chat.messages))
+    if (!messages_filter(encoding, chat.messages) || !template_require(encoding))
         return false;
-    if (encoder->chat_error) {
-        *error = *encoder->chat_error;
-        encoding->record.result = RECORD_FATAL;
-        return false;
-    }
     bool ok = messages_normalize(pool, &encoder->chat, encoder->vision != NULL, &chat, error);
     if (ok && encoder->vision)
         ok = image_chat_normalize(pool, encoder->image_chat, *locations, &chat.messages, locations, error);
@@ -155,15 +171,93 @@ static bool labelled_image_encode(Encoding *encoding, const json_t *object)
            text_filter(encoding, text_of(encoding->images.label));
 }
 
-static bool object_encode(Encoding *encoding, json_t *object)
+static FormSettings form_settings(const Encoding *encoding)
 {
     const RecordEncoder *encoder = encoding->encoder;
-    FormSettings settings = {
+    return (FormSettings){
         .columns = encoder->columns,
         .field = encoder->field,
         .is_seq2seq = encoder->is_seq2seq,
         .is_csv = encoding->record.is_csv,
     };
+}
+
+/* Filters see the prompt, then the chosen side, and the rejected one on a new line. */
+static bool pair_filter(Encoding *encoding, const PairExample *pair)
+{
+    Pool *pool = &encoding->pool;
+    if (pair->prompt.chat.messages) {
+        json_t *all = json_own(pool, json_copy(pair->prompt.chat.messages));
+        for (int side = 0; side < PAIR_SIDES; side++)
+            json_array_extend(all, pair->messages[side]);
+        return messages_filter(encoding, all) && template_require(encoding);
+    }
+    const Text pieces[] = {pair->prompt.prompt, pair->texts[0], text_of("\n"), pair->texts[1]};
+    Buffer text = {0};
+    for (int i = 0; i < COUNT_OF(pieces); i++)
+        buffer_append(&text, pieces[i]);
+    return text_filter(encoding, buffer_finish(pool, &text));
+}
+
+static bool pair_record_encode(Encoding *encoding, json_t *object)
+{
+    const RecordEncoder *encoder = encoding->encoder;
+    Pool *pool = &encoding->pool;
+    Error *error = &encoding->error;
+    encoding->record.form = FORM_PREFERENCE;
+    encoding->record.is_conversation = true;
+    PairExample pair;
+    bool is_identical = false;
+    if (!bad_unless(encoding, pair_example_read(pool, form_settings(encoding), object, &pair, error)) ||
+        !pair_filter(encoding, &pair) ||
+        !bad_unless(encoding, pair_encode(pool, encoder, &pair, &encoding->encoded, &is_identical, error)))
+        return false;
+    encoding->record.result = is_identical ? RECORD_IDENTICAL : RECORD_KEPT;
+    return !is_identical;
+}
+
+static bool prompt_filter(Encoding *encoding, const Example *prompt)
+{
+    if (prompt->chat.messages)
+        return messages_filter(encoding, prompt->chat.messages) && template_require(encoding);
+    encoding->record.result = prompt->prompt.size ? RECORD_KEPT : RECORD_EMPTY;
+    return prompt->prompt.size && text_filter(encoding, prompt->prompt);
+}
+
+static bool answers_check(int matches, const json_t *object, Error *error)
+{
+    for (RewardMatch match = 0; matches >> match; match++)
+        if ((matches >> match & 1) && !answer_check(match, object, error))
+            return false;
+    return true;
+}
+
+static bool prompt_record_encode(Encoding *encoding, json_t *object)
+{
+    const RecordEncoder *encoder = encoding->encoder;
+    Pool *pool = &encoding->pool;
+    Error *error = &encoding->error;
+    encoding->record.form = FORM_PROMPT;
+    encoding->record.is_conversation = true;
+    Example prompt;
+    Tokens tokens;
+    if (!bad_unless(encoding, prompt_example_read(pool, form_settings(encoding), object, &prompt, error)) ||
+        !prompt_filter(encoding, &prompt) ||
+        !bad_unless(encoding, answers_check(encoder->reward_matches, object, error) &&
+                                  prompt_encode(pool, encoder, &prompt, &tokens, error)))
+        return false;
+    /* A reward finds the conversation under one key, whatever form it came in. */
+    if (prompt.chat.messages)
+        json_object_set(object, "prompt", prompt.chat.messages);
+    encoding->key_tokens = tokens.count;
+    encoding->encoded = prompt_attach_record(pool, tokens, object);
+    return true;
+}
+
+static bool object_encode(Encoding *encoding, json_t *object)
+{
+    const RecordEncoder *encoder = encoding->encoder;
+    FormSettings settings = form_settings(encoding);
     for (ColumnId column = 0; encoder->field && column < COLUMN_COUNT; column++) {
         if (encoder->columns->names[column]) {
             encoding->record.result = RECORD_FATAL;
@@ -211,6 +305,10 @@ static bool line_encode(Encoding *encoding, Text line)
         return false;
     encoding->record.columns = column_mapping_bits(encoding->encoder->columns, object);
     object = column_mapping_apply(&encoding->pool, encoding->encoder->columns, object);
+    if (encoding->encoder->objective == OBJECTIVE_DPO)
+        return pair_record_encode(encoding, object);
+    if (encoding->encoder->objective == OBJECTIVE_GRPO)
+        return prompt_record_encode(encoding, object);
     if (vision_is_classifier(encoding->encoder->vision))
         return labelled_image_encode(encoding, object);
     if (encoding->encoder->vision && !encoding->encoder->field)
@@ -251,7 +349,7 @@ static void encoded_append(Encoding *encoding, Buffer *output)
         memcpy(end, label.bytes, (size_t)label.size);
     }
     if (encoding->encoder->filters->deduplicate)
-        appended->digest = sha256_of(ids, size);
+        appended->digest = sha256_of(ids, encoding->key_tokens ? encoding->key_tokens * (int64_t)sizeof *ids : size);
 }
 
 static bool payload_encode(Encoding *encoding, Text text)

@@ -11,6 +11,8 @@ typedef struct {
     const char *field; /* NULL to go by each record's keys */
     const Filters *filters;
     const ColumnMapping *columns;
+    ObjectiveKind objective;
+    int reward_matches; /* as in ReadOptions */
     ChatFormat chat;
     const Error *chat_error; /* why conversations cannot be encoded, or NULL */
     bool is_seq2seq;         /* it takes only prompts with completions, and keeps the two apart */

@@ -9,7 +9,8 @@ struct RecordSplitter {
     InputFiles files;
     const Filters *filters;
     const Tokenizer *tokenizer;
-    Record next; /* what is known so far of the next record */
+    bool reads_all_columns; /* since a reward sees the whole record */
+    Record next;            /* what is known so far of the next record */
     Pool file_pool;
     TextStream *stream;      /* NULL between files */
     const RowReader *reader; /* NULL for a text file */
@@ -55,6 +56,7 @@ static bool file_open(RecordSplitter *splitter, Error *error)
     if (!row_source_open(&splitter->file_pool, file, splitter->files.columns, &source, error))
         return false;
     splitter->stream = source.stream;
+    source.reads_all_columns = splitter->reads_all_columns;
     return !reader || reader->open(&splitter->file_pool, source, &splitter->reader_state, error);
 }
 
@@ -145,6 +147,7 @@ RecordSplitter *record_splitter_create(Pool *pool, InputFiles files, const ReadO
         .files = files,
         .filters = filters,
         .tokenizer = tokenizer,
+        .reads_all_columns = options->objective == OBJECTIVE_GRPO,
         .bytes_left = INT64_MAX,
         .may_drop_texts =
             filters->min_chars || filters->max_chars || filters->deduplicate || options->on_error == ON_ERROR_SKIP,

@@ -62,6 +62,9 @@ const char *corpus_kind(const Corpus *corpus)
 {
     if (vision_is_classifier(corpus->token_cache->images.vision))
         return "images";
+    ObjectiveKind objective = token_cache_objective(corpus->token_cache);
+    if (objective != OBJECTIVE_SFT)
+        return objective == OBJECTIVE_DPO ? "pairs" : "prompts";
     return token_cache_has_conversations(corpus->token_cache) ? "conversations" : "documents";
 }
 

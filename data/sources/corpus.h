@@ -33,5 +33,5 @@ MUST_CHECK bool corpus_split(Corpus *corpus, double fraction, Corpus *tail, Erro
 /* The most tables that reading its token cache keeps open. */
 int64_t corpus_table_count(const Corpus *corpus);
 
-/* Returns what the records are: "documents", "conversations" or "images". */
+/* Returns what the records are: "documents", "conversations", "images", "pairs" or "prompts". */
 const char *corpus_kind(const Corpus *corpus);

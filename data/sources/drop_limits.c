@@ -28,11 +28,10 @@ static int previous_source_find(const PreviousRun *previous, const DataSource *s
 }
 
 /* Whether some curriculum stage packs the source into rows of this shape. */
-static bool curriculum_packs(const Curriculum *curriculum, int source, RowShape shape)
+static bool curriculum_packs(const Curriculum *curriculum, const Dataset *dataset, int source, RowShape shape)
 {
     for (const CurriculumStage *stage = curriculum->stages; stage < curriculum->stages + curriculum->count; stage++)
-        if (stage_uses_source(stage, source) && stage->sequence_length == shape.sequence_length &&
-            stage->encoder_length == shape.encoder_length)
+        if (stage_uses_source(stage, dataset, source) && row_shape_equal(stage_row_shape(stage), shape))
             return true;
     return false;
 }
@@ -41,7 +40,7 @@ static bool previous_run_drops(const PreviousRun *previous, const DataSource *so
 {
     int index = previous_source_find(previous, source);
     return index >= 0 && previous->dataset->sources[index].overlong != OVERLONG_TRUNCATE &&
-           curriculum_packs(previous->curriculum, index, shape);
+           curriculum_packs(previous->curriculum, previous->dataset, index, shape);
 }
 
 static bool skipped_check(DropCheck *check, const DataSource *source, const Node *paths, const TokenCache *cache)
@@ -70,10 +69,12 @@ static const char *overlong_text(DropCheck *check, const DataSource *source, con
     else if (check->dataset->vision)
         subject = pool_format(pool, "%s, which have more than %s rows of images or which", kind,
                               number_format_count(shape.encoder_length).text);
-    return pool_format(pool, "%s of its %s %s%s have more than %s tokens", number_format_count(count).text,
+    const char *room =
+        shape.max_tokens ? pool_format(pool, " and so no room for max_tokens, %lld", (long long)shape.max_tokens) : "";
+    return pool_format(pool, "%s of its %s %s%s have more than %s tokens%s", number_format_count(count).text,
                        number_format_count(corpus->records.count).text,
                        corpus == &source->validation ? "held-out " : "", subject,
-                       number_format_count(shape.sequence_length).text);
+                       number_format_count(shape.sequence_length - shape.max_tokens).text, room);
 }
 
 /* Says why a source that truncates still drops some records. */
@@ -93,11 +94,11 @@ static bool overlong_check(DropCheck *check, const DataSource *source, const Cor
     const char *dropped = overlong_text(check, source, corpus, packed->shape, packed->dropped);
     bool drops_too_many = 100 * packed->dropped > MAX_OVERLONG_PERCENT * records;
     if (source->overlong == OVERLONG_AUTO && drops_too_many &&
-        curriculum_packs(check->curriculum, index, packed->shape) &&
+        curriculum_packs(check->curriculum, check->dataset, index, packed->shape) &&
         !previous_run_drops(check->previous, source, packed->shape))
         return FAIL_NODE(source->path->parent, check->error,
-                         "would drop %s; %s keeps 99%%, or set its overlong to drop or truncate", dropped,
-                         packed_rows_suggestion(&check->pool, packed));
+                         "would drop %s; %s keeps 99%%, or set its overlong to drop%s", dropped,
+                         packed_rows_suggestion(&check->pool, packed), packed->shape.max_tokens ? "" : " or truncate");
     if (packed->truncated)
         log_notice(check->log, "the source '%s' truncates %s", source->name,
                    overlong_text(check, source, corpus, packed->shape, packed->truncated));

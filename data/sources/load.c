@@ -12,6 +12,7 @@
 #include "data/packing/packed_rows.h"
 #include "data/sources/corpus_digest.h"
 #include "data/sources/source_files.h"
+#include "data/sources/source_objective.h"
 
 typedef struct {
     Pool *pool;
@@ -117,21 +118,22 @@ static bool validation_split_off(const LoadContext *context, DataSource *source)
 
 static bool corpus_pack(const LoadContext *context, const DataSource *source, Corpus *corpus, RowShape shape)
 {
-    PackingRules rules = {context->packing == PACKING_NONE, source->overlong == OVERLONG_TRUNCATE};
+    PackingRules rules = {context->packing == PACKING_NONE || source_objective(source) != OBJECTIVE_SFT,
+                          source->overlong == OVERLONG_TRUNCATE};
     return !corpus->records.count || packed_rows_find(corpus, shape) ||
            packed_rows_open(context->pool, &context->cache_folder, corpus, shape, rules, context->error);
 }
 
-/* Packs both splits for each curriculum stage. Every stage evaluates on the validation split, even one that does not
- * train on the source. */
+/* Packs each split for the curriculum stages that read it. */
 static bool source_pack(const LoadContext *context, DataSource *source, int index)
 {
     for (int i = 0; i < context->curriculum->count; i++) {
         const CurriculumStage *stage = &context->curriculum->stages[i];
         RowShape shape = stage_row_shape(stage);
-        if (stage_uses_source(stage, index) && !corpus_pack(context, source, &source->train, shape))
+        if (stage_uses_source(stage, context->dataset, index) && !corpus_pack(context, source, &source->train, shape))
             return false;
-        if (!corpus_pack(context, source, &source->validation, shape))
+        if (stage_validates_on_source(stage, context->dataset, index) &&
+            !corpus_pack(context, source, &source->validation, shape))
             return false;
     }
     return true;
@@ -165,17 +167,27 @@ static bool source_digest(const LoadContext *context, DataSource *source)
            corpus_digest(&context->cache_folder, &source->validation, rules, context->error);
 }
 
-static bool source_load(const LoadContext *context, DataSource *source, int index)
+/* Lists a source's files, and decides what they are read for. */
+static bool source_open(const LoadContext *context, DataSource *source)
 {
     const World *world = context->cache_folder.world;
     Error *error = context->error;
     if (context->is_seq2seq && source->read_options.field)
         return FAIL_NODE(node_get(source->path->parent, "field"), error,
                          "makes documents, and this model trains on records with a prompt and a completion; remove it");
-    if (!source_files_load(context->pool, &context->cache_folder, context->dataset, source, error))
+    bool is_decided = false;
+    if (!source_objective_from_recipe(context->dataset, context->curriculum, source, &is_decided, error) ||
+        !source_files_load(context->pool, &context->cache_folder, context->dataset, source, error) ||
+        (!is_decided && !source_objective_from_records(context->pool, &context->cache_folder, context->tokenizer,
+                                                       context->curriculum, source, error)))
         return false;
     source->file_count = (int)world_max(world, source->files.count + source->validation_files.count);
     source->has_records = world_max(world, source->files.any_records);
+    return source_objective_apply(context->dataset, context->curriculum, source, error);
+}
+
+static bool source_load(const LoadContext *context, DataSource *source, int index)
+{
     /* The validation records come first, so that `deduplicate` can keep them out of training. */
     if (source->validation_path &&
         !files_load(context, source, source->validation_path, source->validation_files, &source->validation))
@@ -206,7 +218,14 @@ static bool ranks_check_same_settings(const LoadContext *context, const Dataset 
         sha256_update(&hash, &(double){source->validation_path ? 1.0 : source->validation_fraction}, sizeof(double));
         for (int j = 0; j < context->curriculum->count; j++) {
             const CurriculumStage *stage = &context->curriculum->stages[j];
-            const int64_t settings[] = {stage->sequence_length, stage->encoder_length, stage_uses_source(stage, i)};
+            const int64_t settings[] = {stage->sequence_length,
+                                        stage->encoder_length,
+                                        !stage->mixture,
+                                        stage->mixture && stage->mixture[i] > 0.0,
+                                        stage->objective.kind,
+                                        stage->objective.max_tokens,
+                                        stage->objective.reward.command != NULL,
+                                        stage->objective.reward.match};
             sha256_update(&hash, settings, sizeof settings);
         }
     }
@@ -257,6 +276,9 @@ bool dataset_load(Pool *pool, Log *log, const World *world, const Tokenizer *tok
     World timed = *world;
     if (world->rank != 0)
         world_set_timeout(&timed, log->program, INFINITY);
+    for (int i = 0; ok && i < dataset->names.count; i++)
+        ok = source_open(&context, &dataset->sources[i]);
+    ok = ok && stages_check_sources(dataset, curriculum, error);
     for (int i = 0; ok && i < dataset->names.count; i++)
         ok = source_load(&context, &dataset->sources[i], i);
     world_set_timeout(&timed, log->program, world->timeout);

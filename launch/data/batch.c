@@ -6,15 +6,19 @@
 #include "models/training/checkpoint/start_point.h"
 #include "models/training/logging/metrics.h"
 
+static json_t *ids_describe(const int32_t *ids, int64_t count)
+{
+    json_t *list = json_array();
+    for (int64_t i = 0; i < count; i++)
+        json_array_append_new(list, json_integer(ids[i]));
+    return list;
+}
+
 static json_t *rows_describe(const Batch *batch, const int32_t *values, int64_t length)
 {
     json_t *rows = json_array();
-    for (int64_t row = 0; row < batch->shape.batch_size; row++) {
-        json_t *list = json_array();
-        for (int64_t i = 0; i < length; i++)
-            json_array_append_new(list, json_integer(*values++));
-        json_array_append_new(rows, list);
-    }
+    for (int64_t row = 0; row < batch->shape.batch_size; row++)
+        json_array_append_new(rows, ids_describe(values + row * length, length));
     return rows;
 }
 
@@ -39,23 +43,63 @@ static json_t *digest_describe(const Batch *batch, const Recipe *recipe, int64_t
                      is_version_1 ? 1 : BATCH_DIGEST_VERSION);
 }
 
+static const CurriculumStage *stage_at(const Recipe *recipe, int64_t step)
+{
+    return &recipe->curriculum.stages[curriculum_locate(&recipe->curriculum, step).stage];
+}
+
+/* Returns what any objective's step has. `sources` has an index for each row or record. */
+static json_t *step_describe(const Recipe *recipe, int64_t step, const int *sources)
+{
+    const CurriculumStage *stage = stage_at(recipe, step);
+    json_t *names = json_array();
+    for (int64_t i = 0; i < stage->batch_size; i++)
+        json_array_append_new(names, json_string_lossy(recipe->data.names.items[sources[i]]));
+    return json_pack("{s:I,s:o,s:o}", "step", (json_int_t)step, "stage", json_string_lossy(stage->name), "sources",
+                     names);
+}
+
+static json_t *completion_describe(PromptCompletion sequence)
+{
+    return ids_describe(sequence.tokens.ids + sequence.prompt_length, completion_length(sequence));
+}
+
+/* The names of a pair's ids are TRL's. */
+static json_t *record_describe(const RecordBatch *batch, int64_t index)
+{
+    if (batch->prompts) {
+        PromptRecord prompt = batch->prompts[index];
+        return json_pack("{s:o,s:o}", "prompt_ids", ids_describe(prompt.tokens.ids, prompt.tokens.count), "record",
+                         json_loadb(prompt.record.bytes, (size_t)prompt.record.size, JSON_ALLOW_NUL, NULL));
+    }
+    PreferencePair pair = batch->pairs[index];
+    return json_pack("{s:o,s:o,s:o}", "prompt_ids", ids_describe(pair.chosen.tokens.ids, pair.chosen.prompt_length),
+                     "chosen_ids", completion_describe(pair.chosen), "rejected_ids",
+                     completion_describe(pair.rejected));
+}
+
+static json_t *record_batch_describe(const RecordBatch *batch, const Recipe *recipe, int64_t step)
+{
+    json_t *records = json_array();
+    for (int64_t i = 0; i < batch->count; i++)
+        json_array_append_new(records, record_describe(batch, i));
+    json_t *object = step_describe(recipe, step, batch->sources);
+    json_object_update_new(object,
+                           json_pack("{s:o,s:s,s:i}", batch->pairs ? "pairs" : "prompts", records, "batch_digest",
+                                     record_batch_digest(batch).hex, "batch_digest_version", BATCH_DIGEST_VERSION));
+    return object;
+}
+
 static json_t *batch_describe(const Batch *batch, const Recipe *recipe, int64_t step)
 {
     const Dataset *dataset = &recipe->data;
-    const CurriculumStage *stage = &recipe->curriculum.stages[curriculum_locate(&recipe->curriculum, step).stage];
-    json_t *sources = json_array();
-    for (int64_t row = 0; row < batch->shape.batch_size; row++)
-        json_array_append_new(sources, json_string_lossy(dataset->names.items[batch->sources[row]]));
     int64_t length = batch->shape.sequence_length;
-    json_t *object = json_pack(
-        "{s:I,s:o,s:o,s:o,s:o,s:o}", "step", (json_int_t)step, "stage", json_string_lossy(stage->name), "sources",
-        sources, "input_ids", rows_describe(batch, batch->input_ids, length), "targets",
-        rows_describe(batch, batch->targets, length), "positions", rows_describe(batch, batch->positions, length));
+    json_t *object = step_describe(recipe, step, batch->sources);
+    json_object_set_new(object, "input_ids", rows_describe(batch, batch->input_ids, length));
+    json_object_set_new(object, "targets", rows_describe(batch, batch->targets, length));
+    json_object_set_new(object, "positions", rows_describe(batch, batch->positions, length));
     json_object_update_new(object, digest_describe(batch, recipe, step));
-    json_t *lengths = json_array();
-    for (int64_t row = 0; row < batch->shape.batch_size; row++)
-        json_array_append_new(lengths, json_integer(batch->lengths[row]));
-    json_object_set_new(object, "lengths", lengths);
+    json_object_set_new(object, "lengths", ids_describe(batch->lengths, batch->shape.batch_size));
     if (encoder_reads_prompts(&batch->shape.encoder)) {
         length = batch->shape.encoder_length;
         json_object_set_new(object, "encoder_input_ids", rows_describe(batch, batch->encoder_inputs.content, length));
@@ -82,6 +126,32 @@ static bool origin_find(const Session *session, const TrainJob *job, SourcePosit
     return ok;
 }
 
+static bool batch_show(const Session *session, const TrainJob *job, const BatchSampler *sampler, int64_t step,
+                       Error *error)
+{
+    Batch batch;
+    if (!batch_sampler_read(session->pool, sampler, step, &batch, error))
+        return false;
+    if (session->json)
+        session_print_json(session, batch_describe(&batch, &job->recipe, step));
+    else
+        batch_view_print(session, job, &batch);
+    return true;
+}
+
+static bool record_batch_show(const Session *session, const TrainJob *job, const BatchSampler *sampler, int64_t step,
+                              Error *error)
+{
+    RecordBatch batch;
+    if (!batch_sampler_read_records(session->pool, sampler, step, &batch, error))
+        return false;
+    if (session->json)
+        session_print_json(session, record_batch_describe(&batch, &job->recipe, step));
+    else
+        batch_view_print_records(session, job, &batch);
+    return true;
+}
+
 bool command_batch(const Session *session, const DataSettings *settings, Error *error)
 {
     TrainJob job;
@@ -97,16 +167,8 @@ bool command_batch(const Session *session, const DataSettings *settings, Error *
 
     BatchSampler sampler =
         batch_sampler_create(session->pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, origin);
-    Batch batch = {0};
-    bool is_rank_zero = session->world->rank == 0;
-    bool ok = !is_rank_zero || batch_sampler_read(session->pool, &sampler, settings->step, &batch, error);
-    if (!world_all_ok(session->world, ok, error))
-        return false;
-    if (!is_rank_zero)
-        return true;
-    if (session->json)
-        session_print_json(session, batch_describe(&batch, recipe, settings->step));
-    else
-        batch_view_print(session, &job, &batch);
-    return true;
+    bool is_sft = stage_at(recipe, settings->step)->objective.kind == OBJECTIVE_SFT;
+    bool ok = session->world->rank != 0 ||
+              (is_sft ? batch_show : record_batch_show)(session, &job, &sampler, settings->step, error);
+    return world_all_ok(session->world, ok, error);
 }

@@ -11,6 +11,8 @@
 #define TRAINED_CLOSE "»"
 #define SPECIAL_OPEN "⟦"
 #define SPECIAL_CLOSE "⟧"
+#define TRAINED_LEGEND TRAINED_OPEN "these tokens" TRAINED_CLOSE " count in the loss"
+#define SPECIAL_LEGEND SPECIAL_OPEN "this" SPECIAL_CLOSE " is a special token"
 
 enum { MIN_COLLAPSED = 4 }; /* repeats of a special token, as for an image, that are shown as a count */
 
@@ -176,16 +178,59 @@ void batch_view_print(const Session *session, const TrainJob *job, const Batch *
         .labels = vision ? vision->labels : (StringList){0},
         .batch = batch,
     };
-    if (session->world->rank != 0)
-        return;
     log_notice(session->log, "%s",
                view.labels.count ? "a row is an image, and " TRAINED_OPEN "its label" TRAINED_CLOSE
-                                 : "attention stays within a line; " TRAINED_OPEN "these tokens" TRAINED_CLOSE
-                                   " count in the loss, and " SPECIAL_OPEN "this" SPECIAL_CLOSE " is a special token");
+                                 : "attention stays within a line; " TRAINED_LEGEND ", and " SPECIAL_LEGEND);
     for (int64_t row = 0; row < batch->shape.batch_size; row++) {
         heading_print(&view, row);
         if (!view.labels.count)
             documents_print(&view, row);
+    }
+    free(view.text.bytes);
+}
+
+static void tokens_line_print(BatchView *view, const char *label, Tokens tokens, bool trained)
+{
+    session_print(view->session, "  %-10s", label);
+    span_print(view, tokens.ids, tokens.count, trained);
+    session_print(view->session, "\n");
+}
+
+static Tokens completion_tokens(PromptCompletion sequence)
+{
+    return (Tokens){sequence.tokens.ids + sequence.prompt_length, completion_length(sequence)};
+}
+
+static void pair_print(BatchView *view, PreferencePair pair)
+{
+    session_print(view->session, "': %s tokens of prompt, %s chosen, %s rejected\n",
+                  number_format_count(pair.chosen.prompt_length).text,
+                  number_format_count(completion_length(pair.chosen)).text,
+                  number_format_count(completion_length(pair.rejected)).text);
+    tokens_line_print(view, "prompt", (Tokens){pair.chosen.tokens.ids, pair.chosen.prompt_length}, false);
+    tokens_line_print(view, "chosen", completion_tokens(pair.chosen), true);
+    tokens_line_print(view, "rejected", completion_tokens(pair.rejected), true);
+}
+
+static void prompt_print(BatchView *view, PromptRecord prompt)
+{
+    session_print(view->session, "': %s tokens\n", number_format_count(prompt.tokens.count).text);
+    tokens_line_print(view, "prompt", prompt.tokens, false);
+    session_print(view->session, "  %-10s%s\n", "record", text_sanitize_json(view->session->pool, prompt.record));
+}
+
+void batch_view_print_records(const Session *session, const TrainJob *job, const RecordBatch *batch)
+{
+    BatchView view = {.session = session, .tokenizer = &job->assets.tokenizer};
+    log_notice(session->log, "%s, and " SPECIAL_LEGEND,
+               batch->pairs ? TRAINED_LEGEND : "the model continues each prompt, the reward sees its record");
+    for (int64_t i = 0; i < batch->count; i++) {
+        session_print(session, "%s %lld from '", batch->pairs ? "pair" : "prompt", (long long)i + 1);
+        view_print_text(session, job->recipe.data.names.items[batch->sources[i]]);
+        if (batch->pairs)
+            pair_print(&view, batch->pairs[i]);
+        else
+            prompt_print(&view, batch->prompts[i]);
     }
     free(view.text.bytes);
 }

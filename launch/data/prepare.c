@@ -20,7 +20,8 @@ static json_t *token_cache_describe(const DataSource *source, bool is_validation
     json_t *records = json_object();
     for (int result = 0; result < FILTER_RESULT_COUNT; result++)
         json_object_set_new(records, filter_result_names[result], json_integer(cache->result_counts[result]));
-    bool conversations = token_cache_has_conversations(cache) && !vision_is_classifier(cache->images.vision);
+    bool conversations = token_cache_has_conversations(cache) && !vision_is_classifier(cache->images.vision) &&
+                         source_objective(source) != OBJECTIVE_GRPO;
     json_t *folder = corpus_has_cache(corpus) ? json_string_lossy(corpus->cache_entry.folder) : json_null();
     json_t *object =
         json_pack("{s:s,s:o,s:s,s:o,s:I,s:o}", "version", corpus->cache_entry.version.hex, "cache", folder, "kind",
@@ -37,23 +38,31 @@ static json_t *packings_describe(const Corpus *corpus)
         RowShape shape = packed->shape;
         json_array_insert_new(
             list, 0,
-            json_pack("{s:I,s:o*,s:I,s:I,s:I,s:I}", "sequence_length", (json_int_t)shape.sequence_length,
-                      "encoder_length", shape.encoder_length ? json_integer(shape.encoder_length) : NULL, "rows",
+            json_pack("{s:I,s:o*,s:o*,s:I,s:I,s:I,s:I}", "sequence_length", (json_int_t)shape.sequence_length,
+                      "max_tokens", shape.max_tokens ? json_integer(shape.max_tokens) : NULL, "encoder_length",
+                      shape.encoder_length ? json_integer(shape.encoder_length) : NULL, "rows",
                       (json_int_t)packed->rows, "tokens", (json_int_t)packed->tokens, "overlong",
                       (json_int_t)packed->dropped + packed->truncated, "truncated", (json_int_t)packed->truncated));
     }
     return list;
 }
 
+/* A cache of prompts counts the bytes of their records among its tokens, so only its packings know theirs. */
+static json_t *token_count_describe(const DataSource *source, const Corpus *corpus)
+{
+    return source_objective(source) == OBJECTIVE_GRPO ? json_null() : json_integer(corpus->token_count);
+}
+
 static json_t *source_describe(const DataSource *source)
 {
     json_t *object = token_cache_describe(source, false);
     json_object_update_new(
-        object, json_pack("{s:i,s:I,s:I,s:o,s:o,s:o}", "files", source->file_count, "tokens",
-                          (json_int_t)source->train.token_count, "validation_tokens",
-                          (json_int_t)source->validation.token_count, "packing", packings_describe(&source->train),
-                          "validation_packing", packings_describe(&source->validation), "validation",
-                          source->validation_path ? token_cache_describe(source, true) : json_null()));
+        object,
+        json_pack("{s:s,s:i,s:o,s:o,s:o,s:o,s:o}", "objective", objective_names[source_objective(source)], "files",
+                  source->file_count, "tokens", token_count_describe(source, &source->train), "validation_tokens",
+                  token_count_describe(source, &source->validation), "packing", packings_describe(&source->train),
+                  "validation_packing", packings_describe(&source->validation), "validation",
+                  source->validation_path ? token_cache_describe(source, true) : json_null()));
     return object;
 }
 
@@ -78,18 +87,10 @@ static void records_print(const Session *session, const char *label, const Corpu
         line_print(session, "cache", corpus->cache_entry.folder);
 }
 
-static void source_print(const Session *session, const Dataset *dataset, const DataSource *source)
+static void tokens_print(const Session *session, const Dataset *dataset, const DataSource *source)
 {
     const Vision *vision = source->train.token_cache->images.vision;
     bool classifies = vision_is_classifier(vision);
-    view_print_text(session, source->name);
-    session_print(session, "\n  %-11s%s\n", "files", number_format_count(source->file_count).text);
-    line_print(session, "reads", source_files_describe(session->pool, source, false));
-    records_print(session, "records", &source->train);
-    if (source->validation_path) {
-        line_print(session, "holds out", source_files_describe(session->pool, source, true));
-        records_print(session, "validation", &source->validation);
-    }
     session_print(session, "  %-11s%s to train on, %s held out\n", throughput_unit(vision),
                   number_format_count(source->train.token_count).text,
                   number_format_count(source->validation.token_count).text);
@@ -103,6 +104,39 @@ static void source_print(const Session *session, const Dataset *dataset, const D
                       100.0 * (double)packed->tokens / (double)(packed->rows * length),
                       number_format_count(packed->dropped + packed->truncated).text);
     }
+}
+
+static void pairs_or_prompts_print(const Session *session, const DataSource *source)
+{
+    const char *kind = corpus_kind(&source->train);
+    session_print(session, "  %-11s%s to train on with %s, %s held out\n", kind,
+                  number_format_count(source->train.records.count).text, objective_names[source_objective(source)],
+                  number_format_count(source->validation.records.count).text);
+    for (const PackedRows *packed = source->train.packings; packed; packed = packed->next) {
+        RowShape shape = packed->shape;
+        int64_t sequences = packed->rows * (source_objective(source) == OBJECTIVE_DPO ? 2 : 1);
+        session_print(session, "  %-11s%s %s within %s tokens, %.1f on average; %s overlong\n", "lengths",
+                      number_format_count(packed->rows).text, kind,
+                      number_format_count(shape.sequence_length - shape.max_tokens).text,
+                      (double)packed->tokens / (double)sequences,
+                      number_format_count(packed->dropped + packed->truncated).text);
+    }
+}
+
+static void source_print(const Session *session, const Dataset *dataset, const DataSource *source)
+{
+    view_print_text(session, source->name);
+    session_print(session, "\n  %-11s%s\n", "files", number_format_count(source->file_count).text);
+    line_print(session, "reads", source_files_describe(session->pool, source, false));
+    records_print(session, "records", &source->train);
+    if (source->validation_path) {
+        line_print(session, "holds out", source_files_describe(session->pool, source, true));
+        records_print(session, "validation", &source->validation);
+    }
+    if (source_objective(source) == OBJECTIVE_SFT)
+        tokens_print(session, dataset, source);
+    else
+        pairs_or_prompts_print(session, source);
 }
 
 bool command_prepare(const Session *session, const DataSettings *settings, Error *error)

@@ -24,10 +24,13 @@ static void source_report(Log *log, const Dataset *dataset, const DataSource *so
         log_notice(log, "source '%s' holds out %s", source->name, source_files_describe(&pool, source, true));
     const char *trained_note =
         pool_format(&pool, "; %.3g%% count in the loss", 100.0 * source_trained_fraction(dataset, source));
+    bool is_sft = source_objective(source) == OBJECTIVE_SFT;
     log_notice(log, "source '%s': %d file%s, %s %s to train on and %s held out%s", source->name, source->file_count,
-               plural(source->file_count), number_format_count(source->train.token_count).text,
-               throughput_unit(dataset->vision), number_format_count(source->validation.token_count).text,
-               vision_is_classifier(dataset->vision) ? "" : trained_note);
+               plural(source->file_count),
+               number_format_count(is_sft ? source->train.token_count : source->train.records.count).text,
+               is_sft ? throughput_unit(dataset->vision) : corpus_kind(&source->train),
+               number_format_count(is_sft ? source->validation.token_count : source->validation.records.count).text,
+               is_sft && !vision_is_classifier(dataset->vision) ? trained_note : "");
     int64_t repeated = source->train.token_cache->result_counts[RECORD_IN_VALIDATION];
     if (repeated)
         log_notice(log, "source '%s' leaves out %s record%s that its validation has too", source->name,

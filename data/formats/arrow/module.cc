@@ -117,7 +117,7 @@ struct JsonWriter {
             put(i ? "," : "");
             put(batch.column_name(i), PART_STRING);
             put(":");
-            if (std::find(wanted.begin(), wanted.end(), batch.column_name(i)) == wanted.end())
+            if (!wanted.empty() && std::find(wanted.begin(), wanted.end(), batch.column_name(i)) == wanted.end())
                 put("null");
             else
                 value(*batch.column(i), at);

@@ -22,7 +22,8 @@ typedef struct ArrowFile ArrowFile;
 
 typedef struct {
     const char *version; /* MINX's */
-    /* Always returns a file to close; its first error comes from `next`. Columns other than `columns` read as null. */
+    /* Always returns a file to close; its first error comes from `next`. If there are any `columns`, the others read as
+     * null. */
     ArrowFile *(*open)(const char *path, bool is_parquet, const char *const *columns, int count);
     /* Writes a row, or at the end nothing. Returns NULL, or what is wrong with the file. */
     const char *(*next)(ArrowFile *file, JsonOutput output);
