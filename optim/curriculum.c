@@ -147,6 +147,19 @@ bool curriculum_ends_stage(const Curriculum *curriculum, int64_t step)
     return step == 0;
 }
 
+int64_t curriculum_comparable_since(const Curriculum *curriculum, int64_t step)
+{
+    int64_t since = 1;
+    int64_t first = 1;
+    for (int i = 0; i < curriculum->count && first <= step; i++) {
+        const CurriculumStage *stage = &curriculum->stages[i];
+        if (stage->objective.kind != OBJECTIVE_SFT || (i > 0 && stage[-1].objective.kind != OBJECTIVE_SFT))
+            since = first;
+        first += stage->steps;
+    }
+    return since;
+}
+
 int64_t curriculum_tokens(const Curriculum *curriculum, int64_t steps)
 {
     int64_t tokens = 0;

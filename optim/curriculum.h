@@ -54,6 +54,16 @@ CurriculumPosition curriculum_locate(const Curriculum *curriculum, int64_t step)
 /* Returns whether `step` is the last of its stage. */
 bool curriculum_ends_stage(const Curriculum *curriculum, int64_t step);
 
+/* Returns the first step whose validation loss can be compared with that of `step`. Each DPO or GRPO stage has a
+ * measure of its own, and SFT stages that follow each other share one. */
+int64_t curriculum_comparable_since(const Curriculum *curriculum, int64_t step);
+
+/* Returns whether a later stage with another measure follows `step`. */
+static inline bool curriculum_ends_comparison(const Curriculum *curriculum, int64_t step)
+{
+    return step < curriculum_steps(curriculum) && curriculum_comparable_since(curriculum, step + 1) == step + 1;
+}
+
 /* Returns the tokens in the first `steps` steps, without those of DPO and GRPO, which no recipe can tell. */
 int64_t curriculum_tokens(const Curriculum *curriculum, int64_t steps);
 

@@ -227,6 +227,7 @@ bool train_engine_step(TrainEngine *engine, StepMetrics *metrics, Error *error)
     *metrics = (StepMetrics){
         .step = engine->progress.step,
         .stage_name = stage->name,
+        .objective = stage->objective.kind,
         .lr = curriculum_stage_lr(stage, position.step),
     };
     if (!engine->objective->train(engine, stage, metrics, error)) {

@@ -34,6 +34,7 @@ enum { MAX_SCALARS = 16 };
 typedef struct {
     int64_t step;
     const char *stage_name;
+    ObjectiveKind objective;
     StepResult result;
     double lr;
     int64_t tokens;         /* in this step's batch; in DPO and GRPO, without its padding */

@@ -5,6 +5,7 @@
 #include "launch/common/open_model.h"
 #include "models/families/registry.h"
 #include "models/weights/assets/processor_config.h"
+#include "models/weights/checkpoint/best_checkpoint.h"
 
 /* As in every other program, a folder that holds both a model and a run stands for the model. */
 static bool path_names_export(Pool *pool, const char *path)
@@ -18,6 +19,8 @@ static bool path_names_export(Pool *pool, const char *path)
 static bool side_open(Diff *diff, const char *path, DiffSide *side, Error *error)
 {
     Pool *pool = diff->pool;
+    if (!path_resolve_best(pool, diff->session->log, &path, error))
+        return false;
     *side = (DiffSide){.path = path, .is_export = path_names_export(pool, path)};
     side->is_weights_only = path_exists(path) && !path_is_folder(path) && !path_is_container(path) &&
                             path_is_absent(path_join(pool, path_parent(pool, path), CONFIG_FILE));

@@ -146,11 +146,10 @@ static void dots_write(const Chart *chart, const Curve *curve, const char *css_c
 void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, ChartMarks marks)
 {
     const Curve *curve = &curves->curves[spec->curve];
-    const Curve *validation = &curves->curves[CURVE_VALIDATION];
+    const Curve *validation = &curves->curves[spec->validation];
     double min = INFINITY, max = -INFINITY;
     extremes_update(curve, &min, &max);
-    if (spec->with_validation)
-        extremes_update(validation, &min, &max);
+    extremes_update(validation, &min, &max);
     if (min > max) {
         fprintf(page, "<figure id='%s'><figcaption>%s</figcaption><p>No step has a value.</p></figure>\n", spec->id,
                 spec->title);
@@ -170,11 +169,11 @@ void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, ChartM
     if (curves->steps_per_bin > 1)
         band_write(&chart, curve);
     line_write(&chart, curve, "main", false);
-    if (spec->with_validation)
+    if (spec->validation)
         line_write(&chart, validation, "validation", true);
     fputs("</svg>\n", page);
     dots_write(&chart, curve, "main", false);
-    if (spec->with_validation)
+    if (spec->validation)
         dots_write(&chart, validation, "validation", true);
     fputs("</svg></div></figure>\n", page);
 }

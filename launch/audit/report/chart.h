@@ -18,8 +18,9 @@ typedef struct {
 
 typedef struct {
     const char *id, *title;
-    CurveKind curve;
-    bool with_validation, from_zero;
+    CurveKind curve, validation;
+    bool from_zero;
+    bool is_optional; /* the page leaves it out if no step has a value */
 } ChartSpec;
 
 void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, ChartMarks marks);

@@ -36,8 +36,16 @@ static void line_add(Curves *curves, int64_t step, const json_t *line)
     double seconds = number_at(line, "seconds");
     double mfu = number_at(line, "mfu");
     const double values[CURVE_COUNT] = {
+        [CURVE_NONE] = NAN,
         [CURVE_LOSS] = number_at(line, "loss"),
-        [CURVE_VALIDATION] = number_at(line, "val_loss"),
+        /* GRPO's is only minus its reward. */
+        [CURVE_VALIDATION] = json_object_get(line, "val_reward") ? NAN : number_at(line, "val_loss"),
+        [CURVE_REWARD] = number_at(line, "reward"),
+        [CURVE_VALIDATION_REWARD] = number_at(line, "val_reward"),
+        [CURVE_MARGIN] = number_at(line, "margin"),
+        [CURVE_VALIDATION_MARGIN] = number_at(line, "val_margin"),
+        [CURVE_ACCURACY] = number_at(line, "accuracy"),
+        [CURVE_VALIDATION_ACCURACY] = number_at(line, "val_accuracy"),
         [CURVE_LR] = number_at(line, "lr"),
         [CURVE_GRAD_NORM] = number_at(line, "grad_norm"),
         [CURVE_THROUGHPUT] = tokens / seconds,

@@ -98,6 +98,7 @@ static void figures_write(const Page *page)
                  number_format_count(curves->last_step).text);
     measure_write(page, "Last loss", curves->curves[CURVE_LOSS].last);
     measure_write(page, "Last validation", curves->curves[CURVE_VALIDATION].last);
+    measure_write(page, "Last held-out reward", curves->curves[CURVE_VALIDATION_REWARD].last);
     measure_write(page, "Parameters", page->job ? (double)model_element_count(&page->job->model) : NAN);
     measure_write(page, unit_title(page), curves->tokens);
     measure_write(page, speed_title(page), curves->tokens / curves->seconds);
@@ -147,7 +148,7 @@ static void legend_write(const Page *page)
     } else {
         legend_item_write(page, "main", SYMBOL_LINE, "each step");
     }
-    if (curves->curves[CURVE_VALIDATION].count)
+    if (curves->curves[CURVE_VALIDATION].count || curves->curves[CURVE_VALIDATION_REWARD].count)
         legend_item_write(page, "validation", SYMBOL_LINE, "validation");
     if (page->stage_marks)
         legend_item_write(page, "stage", SYMBOL_MARK, "stage, by number");
@@ -161,15 +162,34 @@ static void legend_write(const Page *page)
 static void charts_write(const Page *page)
 {
     const ChartSpec charts[] = {
-        {.id = "loss", .title = "Loss", .curve = CURVE_LOSS, .with_validation = true},
+        {.id = "loss", .title = "Loss", .curve = CURVE_LOSS, .validation = CURVE_VALIDATION},
+        {.id = "reward",
+         .title = "Reward",
+         .curve = CURVE_REWARD,
+         .validation = CURVE_VALIDATION_REWARD,
+         .is_optional = true},
+        {.id = "margin",
+         .title = "Reward margin of the chosen replies",
+         .curve = CURVE_MARGIN,
+         .validation = CURVE_VALIDATION_MARGIN,
+         .is_optional = true},
+        {.id = "accuracy",
+         .title = "Share of pairs ranked right",
+         .curve = CURVE_ACCURACY,
+         .validation = CURVE_VALIDATION_ACCURACY,
+         .is_optional = true},
         {.id = "rate", .title = "Learning rate", .curve = CURVE_LR, .from_zero = true},
         {"gradient-norm", "Gradient norm", CURVE_GRAD_NORM},
         {.id = "speed", .title = speed_title(page), .curve = CURVE_THROUGHPUT, .from_zero = true},
-        {.id = "mfu", .title = "Model FLOPs utilisation (MFU), in %", .curve = CURVE_MFU, .from_zero = true},
+        {.id = "mfu",
+         .title = "Model FLOPs utilisation (MFU), in %",
+         .curve = CURVE_MFU,
+         .from_zero = true,
+         .is_optional = true},
     };
     fputs("<div class='columns'>\n", page->file);
     for (int i = 0; i < COUNT_OF(charts); i++)
-        if (charts[i].curve != CURVE_MFU || page->curves->curves[CURVE_MFU].count)
+        if (!charts[i].is_optional || page->curves->curves[charts[i].curve].count)
             chart_write(page->file, &charts[i], page->curves, page->marks);
     fputs("</div>\n", page->file);
 }

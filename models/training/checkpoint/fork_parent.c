@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/io/permissions.h"
+#include "models/weights/checkpoint/best_checkpoint.h"
 #include "models/weights/checkpoint/run_folder.h"
 
 /* The record is written last and removed first, so the links are whole while it exists. */
@@ -23,7 +24,7 @@ static const char *run_of_checkpoint(Pool *pool, const char *checkpoint)
 
 bool fork_names_checkpoint(Pool *pool, const char *fork, const char *checkpoint)
 {
-    const char *resolved = path_resolve(pool, fork);
+    const char *resolved = path_resolve(pool, path_without_best(pool, fork));
     return strcmp(resolved, checkpoint) == 0 || strcmp(resolved, run_of_checkpoint(pool, checkpoint)) == 0;
 }
 

@@ -184,29 +184,41 @@ static const char *checkpoint_try_remove(Pool *pool, const char *folder, int64_t
     return checkpoint_remove(pool, folder, files);
 }
 
-/* The steps of the checkpoints with the lowest losses, or 0. Of equals, the later one counts. */
-typedef struct {
-    int64_t by_validation_loss, by_training_loss;
-} BestSteps;
-
-/* A validation loss says more, so the training loss keeps only a checkpoint that has none. */
-static BestSteps best_steps_find(const SavedSteps *saved)
+/* Marks the best of some checkpoints whose losses can be compared. Of equals, the later one counts. A validation loss
+ * says more, so the training loss keeps only a checkpoint that has none. */
+static void best_mark(const SavedSteps *saved, Range compared, bool *is_best)
 {
-    BestSteps best = {0};
+    int64_t by_validation_loss = -1, by_training_loss = -1;
     double min_validation_loss = INFINITY;
     double min_training_loss = INFINITY;
-    for (int i = 0; i < saved->count; i++) {
+    for (int64_t i = compared.first; i < range_end(compared); i++) {
         const SavedStep *item = &saved->items[i];
         if (item->validation_loss <= min_validation_loss) {
             min_validation_loss = item->validation_loss;
-            best.by_validation_loss = item->step;
+            by_validation_loss = i;
         }
         if (item->loss <= min_training_loss) {
             min_training_loss = item->loss;
-            best.by_training_loss = isnan(item->validation_loss) ? item->step : 0;
+            by_training_loss = isnan(item->validation_loss) ? i : -1;
         }
     }
-    return best;
+    for (int64_t i = compared.first; i < range_end(compared); i++)
+        is_best[i] = i == by_validation_loss || i == by_training_loss;
+}
+
+/* Returns a flag for each saved step. */
+static const bool *best_steps_find(Pool *pool, const SavedSteps *saved, const Curriculum *curriculum)
+{
+    bool *is_best = POOL_NEW(pool, bool, saved->count);
+    for (int64_t end = saved->count; end > 0;) {
+        int64_t since = curriculum_comparable_since(curriculum, saved->items[end - 1].step);
+        int64_t first = end - 1;
+        while (first > 0 && saved->items[first - 1].step >= since)
+            first--;
+        best_mark(saved, (Range){first, end - first}, is_best);
+        end = first;
+    }
+    return is_best;
 }
 
 static void absent_steps_drop(const char *run, SavedSteps *saved)
@@ -223,11 +235,10 @@ static void absent_steps_drop(const char *run, SavedSteps *saved)
 void retention_prune(Pool *pool, const char *run, const Recipe *recipe, SavedSteps *saved, StringList *notices)
 {
     absent_steps_drop(run, saved);
-    BestSteps best = best_steps_find(saved);
+    const bool *is_best = best_steps_find(pool, saved, &recipe->curriculum);
     for (int i = 0; i < saved->count - recipe->checkpoint.keep; i++) {
         SavedStep *item = &saved->items[i];
-        bool is_best = item->step == best.by_validation_loss || item->step == best.by_training_loss;
-        if (item->kept_for_good || is_best || curriculum_ends_stage(&recipe->curriculum, item->step))
+        if (item->kept_for_good || is_best[i] || curriculum_ends_stage(&recipe->curriculum, item->step))
             continue;
         if (item->keep == KEEP_UNREAD)
             keep_settings_read(run, saved, i);

@@ -11,86 +11,61 @@
 #include "core/config/json.h"
 #include "core/text.h"
 #include "data/batch_digest.h"
+#include "models/weights/checkpoint/metrics_lines.h"
 #include "models/weights/checkpoint/run_folder.h"
 
-static double line_number(const json_t *line, const char *key)
+/* If there are several sources, each gets a curve of its own. */
+static bool source_losses_to_tensorboard(const TensorBoardWriter *tensorboard, const json_t *line, double time,
+                                         Error *error)
 {
-    const json_t *value = json_object_get(line, key);
-    return json_is_number(value) ? json_number_value(value) : NAN;
-}
-
-static int64_t line_step(const json_t *line)
-{
-    return json_integer_value(json_object_get(line, "step"));
-}
-
-/* Reads on to the next complete line of a step, passing over damaged ones. `line` holds the previous line, or NULL, and
- * that is released. Returns false, with `line` NULL, at the end of the file or at a step after `last_step`. */
-static bool line_next(FILE *file, int64_t last_step, json_t **line)
-{
-    char *text = NULL;
-    size_t capacity = 0;
-    do {
-        json_decref(*line);
-        *line = NULL;
-        ssize_t size = getline(&text, &capacity, file);
-        if (size <= 0 || text[size - 1] != '\n')
-            break;
-        *line = json_loads(text, 0, NULL);
-    } while (line_step(*line) < 1);
-    free(text);
-    if (line_step(*line) > last_step) {
-        json_decref(*line);
-        *line = NULL;
+    json_t *losses = json_object_get(line, "val_losses");
+    const char *name = NULL;
+    json_t *loss = NULL;
+    if (json_object_size(losses) < 2)
+        return true;
+    json_object_foreach (losses, name, loss) {
+        char tag[256];
+        snprintf(tag, sizeof tag, "val_losses/%s", name);
+        tag[text_complete_utf8_size((Text){tag, (int64_t)strlen(tag)})] = '\0';
+        TensorBoardScalar scalar = {tag, (float)metrics_line_number(losses, name)};
+        if (!tensorboard_add_scalars(
+                tensorboard,
+                (TensorBoardSummary){.step = metrics_line_step(line), .time = time, .scalars = &scalar, .count = 1},
+                error))
+            return false;
     }
-    return *line != NULL;
-}
-
-/* Logs one number of `object` under its key, after a prefix. */
-static bool key_to_tensorboard(const TensorBoardWriter *tensorboard, TensorBoardSummary summary, const char *prefix,
-                               const json_t *object, const char *key, Error *error)
-{
-    char tag[256];
-    snprintf(tag, sizeof tag, "%s%s", prefix, key);
-    tag[text_complete_utf8_size((Text){tag, (int64_t)strlen(tag)})] = '\0';
-    summary.scalars = &(TensorBoardScalar){tag, (float)line_number(object, key)};
-    summary.count = 1;
-    return tensorboard_add_scalars(tensorboard, summary, error);
+    return true;
 }
 
 /* Counts are integers, so these are val_loss, mfu and an objective's scalars. */
 static bool is_optional_curve(const char *key, const json_t *value)
 {
+    enum { MAX_KEY_BYTES = 32 }; /* so that an event holds all, even from an edited file */
     static const char *const in_every_line[] = {"loss", "grad_norm", "lr", "seconds"};
     for (int i = 0; i < COUNT_OF(in_every_line); i++)
         if (strcmp(key, in_every_line[i]) == 0)
             return false;
-    return json_is_real(value) || json_is_null(value);
+    return strlen(key) <= MAX_KEY_BYTES && (json_is_real(value) || json_is_null(value));
 }
 
 static bool line_to_tensorboard(const TensorBoardWriter *tensorboard, json_t *line, double time, Error *error)
 {
-    TensorBoardScalar scalars[] = {
-        {"loss", (float)line_number(line, "loss")},
-        {"grad_norm", (float)line_number(line, "grad_norm")},
-        {"lr", (float)line_number(line, "lr")},
-        {"tokens_per_second", (float)(line_number(line, "tokens") / line_number(line, "seconds"))},
+    enum { IN_EVERY_LINE = 4, MOST_OPTIONAL = 2 + MAX_SCALARS };
+    TensorBoardScalar scalars[IN_EVERY_LINE + MOST_OPTIONAL] = {
+        {"loss", (float)metrics_line_number(line, "loss")},
+        {"grad_norm", (float)metrics_line_number(line, "grad_norm")},
+        {"lr", (float)metrics_line_number(line, "lr")},
+        {"tokens_per_second", (float)(metrics_line_number(line, "tokens") / metrics_line_number(line, "seconds"))},
     };
-    TensorBoardSummary summary = {
-        .step = line_step(line), .time = time, .scalars = scalars, .count = COUNT_OF(scalars)};
-    bool ok = tensorboard_add_scalars(tensorboard, summary, error);
+    int count = IN_EVERY_LINE;
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach (line, key, value)
-        if (ok && is_optional_curve(key, value))
-            ok = key_to_tensorboard(tensorboard, summary, "", line, key, error);
-
-    /* If there are several sources, each gets a curve of its own. */
-    json_t *losses = json_object_get(line, "val_losses");
-    json_object_foreach (losses, key, value)
-        if (ok && json_object_size(losses) > 1)
-            ok = key_to_tensorboard(tensorboard, summary, "val_losses/", losses, key, error);
-    return ok;
+        if (count < COUNT_OF(scalars) && is_optional_curve(key, value))
+            scalars[count++] = (TensorBoardScalar){key, (float)metrics_line_number(line, key)};
+    TensorBoardSummary summary = {.step = metrics_line_step(line), .time = time, .scalars = scalars, .count = count};
+    return tensorboard_add_scalars(tensorboard, summary, error) &&
+           source_losses_to_tensorboard(tensorboard, line, time, error);
 }
 
 static double calendar_seconds(void)
@@ -108,12 +83,12 @@ static int saved_step_compare(const void *step, const void *item)
 
 static void saved_losses_fill(const json_t *line, SavedSteps saved)
 {
-    int64_t step = line_step(line);
+    int64_t step = metrics_line_step(line);
     SavedStep *item =
         saved.count ? bsearch(&step, saved.items, (size_t)saved.count, sizeof *saved.items, saved_step_compare) : NULL;
     if (item) {
-        item->loss = line_number(line, "loss");
-        item->validation_loss = line_number(line, "val_loss");
+        item->loss = metrics_line_number(line, "loss");
+        item->validation_loss = metrics_line_number(line, "val_loss");
     }
 }
 
@@ -125,15 +100,15 @@ static bool lines_replay(FILE *file, int64_t step, SavedSteps saved, const Tenso
     double time = calendar_seconds();
     json_t *line = NULL;
     *end = 0;
-    while (line_next(file, step, &line)) {
-        time -= fmax(0.0, line_number(line, "seconds"));
+    while (metrics_line_next(file, step, &line)) {
+        time -= fmax(0.0, metrics_line_number(line, "seconds"));
         saved_losses_fill(line, saved);
         *end = ftello(file);
     }
     rewind(file);
     bool ok = true;
-    while (ok && line_next(file, step, &line)) {
-        time += fmax(0.0, line_number(line, "seconds"));
+    while (ok && metrics_line_next(file, step, &line)) {
+        time += fmax(0.0, metrics_line_number(line, "seconds"));
         ok = line_to_tensorboard(tensorboard, line, time, error);
     }
     json_decref(line);
@@ -182,8 +157,8 @@ static const json_t *line_find(Pool *pool, const char *run, int64_t step)
         return NULL;
     const json_t *found = NULL;
     json_t *line = NULL;
-    while (line_next(file, step, &line))
-        found = line_step(line) == step ? json_own(pool, json_incref(line)) : NULL;
+    while (metrics_line_next(file, step, &line))
+        found = metrics_line_step(line) == step ? json_own(pool, json_incref(line)) : NULL;
     fclose(file);
     return found;
 }
@@ -224,6 +199,8 @@ json_t *train_metrics_line(const StepMetrics *step)
     json_t *line = json_object();
     json_object_set_new(line, "step", json_integer(step->step));
     json_object_set_new(line, "stage", json_string_lossy(step->stage_name));
+    if (step->objective != OBJECTIVE_SFT)
+        json_object_set_new(line, "objective", json_string(objective_names[step->objective]));
     json_object_set_new(line, "loss", json_real_or_null(result->loss));
     json_object_set_new(line, "grad_norm", json_real_or_null(result->grad_norm));
     json_object_set_new(line, "lr", json_real_or_null(step->lr));

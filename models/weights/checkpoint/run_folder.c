@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "models/weights/checkpoint/best_checkpoint.h"
 #include "parallel/checkpoint/checkpoint.h"
 
 #define STEP_PREFIX "step-"
@@ -66,6 +67,8 @@ bool path_is_run_or_checkpoint(const char *path)
 
 bool run_find_checkpoint(Pool *pool, const char *path, const char **checkpoint, Error *error)
 {
+    if (!path_resolve_best(pool, &(Log){0}, &path, error))
+        return false;
     *checkpoint = path;
     if (path_exists(path_join(pool, path, CHECKPOINT_MANIFEST)))
         return true;
