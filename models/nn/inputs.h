@@ -16,6 +16,8 @@ typedef struct {
     AttentionMetadata attention;
     ContextMetadata context;
     Tensor slot_mapping; /* in inference: [tokens, 1], the row of the KV cache that takes each token */
+    /* In inference: [copied slots, 1], rows of the KV cache that are then copied, for sequences that share a prompt. */
+    Tensor copy_sources, copy_destinations;
 } TokenInputs;
 
 typedef struct {

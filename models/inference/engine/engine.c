@@ -240,6 +240,11 @@ void engine_run(Engine *engine)
     }
 }
 
+void engine_set_logit_scale(Engine *engine, float scale)
+{
+    engine->runner.pass.logit_scale = scale;
+}
+
 void engine_reset_prefix_cache(Engine *engine)
 {
     for (int i = 0; i < engine->balancer.ranks; i++)

@@ -47,6 +47,9 @@ bool engine_step(Engine *engine);
  * engine_shutdown has been called and every request has finished. */
 void engine_run(Engine *engine);
 
+/* Sets Pass.logit_scale for the steps that follow. Call it on every rank, while the engine has no request. */
+void engine_set_logit_scale(Engine *engine, float scale);
+
 /* Forgets all cached prefixes, whose keys and values are stale once the weights have changed. Call it after engine_step
  * has returned false, on the same thread. On a worker it does nothing. */
 void engine_reset_prefix_cache(Engine *engine);

@@ -49,35 +49,38 @@ static void backlog_count(LoadBalancer *balancer)
     }
 }
 
-/* The choices of one prompt arrive together, before any has been cached, so the youngest sequence counts as cached. */
+/* Prompts that begin alike may arrive together, before any has been cached, so the youngest sequence counts as cached.
+ */
 static int64_t uncached_tokens(const Scheduler *scheduler, Sequence *sequence)
 {
     int64_t cached = sequence_cached_tokens(sequence, &scheduler->block_pool, &scheduler->limits.encoder);
     if (scheduler->youngest)
-        cached = max_i64(cached, sequence_shared_tokens(sequence, scheduler->youngest));
+        cached = max_i64(cached, sequence_shared_tokens(sequence, scheduler->youngest, &scheduler->limits.encoder));
     return sequence->tokens.count - cached;
 }
 
-/* Returns the most sequences of a class that a rank may have, and still be given another. */
-static int64_t max_present(const LoadBalancer *balancer, PriorityClass priority)
+/* Returns the most sequences of a class that a rank may have, and still be given `count` more. */
+static int64_t max_present(const LoadBalancer *balancer, PriorityClass priority, int64_t count)
 {
     int64_t fewest = INT64_MAX;
     for (int rank = 0; rank < balancer->ranks; rank++)
         fewest = min_i64(fewest, rank_load(balancer, rank, priority).present);
-    return fewest + ceil_div(balancer->schedulers->limits.max_seqs, MAX_IMBALANCE_DIVISOR);
+    int64_t max_seqs = balancer->schedulers->limits.max_seqs;
+    int64_t balanced = fewest + ceil_div(max_seqs, MAX_IMBALANCE_DIVISOR) - (count - 1);
+    return max_i64(fewest, min_i64(balanced, max_seqs - count));
 }
 
-/* Returns the rank for a new sequence, and adds it to that rank's backlog. Ranks of equal cost take turns, so that even
- * a light load fills all their prefix caches. */
-static int sequence_route(LoadBalancer *balancer, Sequence *sequence)
+/* Returns the rank for `count` sequences of a group, of which this is the first, and adds it to that rank's backlog.
+ * Ranks of equal cost take turns, so that even a light load fills all their prefix caches. */
+static int sequence_route(LoadBalancer *balancer, Sequence *sequence, int64_t count)
 {
     PriorityClass priority = sequence_priority(sequence);
-    int64_t limit = max_present(balancer, priority);
+    int64_t limit = max_present(balancer, priority, count);
     int64_t best_cost = INT64_MAX;
     int64_t best_uncached = 0;
     int best = 0;
     for (int i = 0; i < balancer->ranks; i++) {
-        int rank = (int)((sequence->arrival + i) % balancer->ranks);
+        int rank = (int)((balancer->routes + i) % balancer->ranks);
         int64_t present = rank_load(balancer, rank, priority).present;
         if (present > limit)
             continue;
@@ -89,19 +92,44 @@ static int sequence_route(LoadBalancer *balancer, Sequence *sequence)
             best = rank;
         }
     }
+    balancer->routes++;
     balancer->backlog[best][priority] += best_uncached;
     return best;
 }
 
-void load_balancer_add(LoadBalancer *balancer, EngineRequest *requests)
+/* Puts the first `count` requests of a list on one rank, and returns the rest. */
+static EngineRequest *requests_add_together(LoadBalancer *balancer, EngineRequest *request, int64_t count)
 {
-    bool has_choice = balancer->ranks > 1;
-    if (requests && has_choice)
-        backlog_count(balancer);
-    for (EngineRequest *request = requests; request; request = request->next) {
+    int rank = 0;
+    for (int64_t i = 0; i < count; i++, request = request->next) {
         Sequence *sequence = sequence_create(request, balancer->schedulers->limits);
         sequence->arrival = balancer->arrivals++;
-        scheduler_add(&balancer->schedulers[has_choice ? sequence_route(balancer, sequence) : 0], sequence);
+        if (i == 0 && balancer->ranks > 1)
+            rank = sequence_route(balancer, sequence, count);
+        scheduler_add(&balancer->schedulers[rank], sequence);
+    }
+    return request;
+}
+
+static bool is_last_of_group(const EngineRequest *request)
+{
+    return !request->next || !requests_share_prompt(request, request->next);
+}
+
+void load_balancer_add(LoadBalancer *balancer, EngineRequest *requests)
+{
+    if (requests && balancer->ranks > 1)
+        backlog_count(balancer);
+    int64_t groups = 0;
+    for (const EngineRequest *request = requests; request; request = request->next)
+        groups += is_last_of_group(request);
+    while (requests) {
+        int64_t size = 1;
+        for (const EngineRequest *request = requests; !is_last_of_group(request); request = request->next)
+            size++;
+        int64_t parts = load_balancer_group_parts(balancer->ranks, groups);
+        for (int64_t part = 0; part < parts; part++)
+            requests = requests_add_together(balancer, requests, range_split(size, parts, part).count);
     }
 }
 

@@ -2,8 +2,9 @@
  * scheduler. A step has one batch for each of them, and they run it together, since under expert parallelism each needs
  * the others' experts in every MoE layer.
  *
- * A new request goes to the rank that has its prefix cached, or else to the least loaded. It is bound to that rank only
- * while it runs: if it finds no room there, or is preempted, it moves to any rank that can start it.
+ * A new request goes to the rank that has its prefix cached, or else to the least loaded, and the samples of one prompt
+ * go together. A request is bound to its rank only while it runs: if it finds no room there, or is preempted, it moves
+ * to any rank that can start it.
  *
  * Like the schedulers, it knows no model and no device, and runs on one thread of the driver. */
 #pragma once
@@ -14,7 +15,7 @@ typedef struct {
     Scheduler *schedulers; /* [ranks] */
     int ranks;
     TimeShare time_share;
-    int64_t arrivals, steps;
+    int64_t arrivals, routes, steps;
     int64_t (*backlog)[PRIORITY_CLASS_COUNT]; /* [ranks]: while requests are added, the tokens yet to be computed */
 } LoadBalancer;
 
@@ -22,6 +23,12 @@ LoadBalancer load_balancer_create(Pool *pool, SchedulerConfig config, int ranks)
 
 /* Returns room for one step: a SchedulerOutput for each rank. */
 SchedulerOutput *load_balancer_step_create(Pool *pool, const LoadBalancer *balancer);
+
+/* Returns over how many ranks each is spread, of so many groups that arrive together. */
+static inline int64_t load_balancer_group_parts(int64_t ranks, int64_t groups)
+{
+    return max_i64(1, ranks / groups);
+}
 
 /* Adds a list of requests, which `next` links. It may be NULL. */
 void load_balancer_add(LoadBalancer *balancer, EngineRequest *requests);

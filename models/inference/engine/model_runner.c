@@ -21,6 +21,8 @@ static TokenInputs tokens_upload(InputUploader uploader, const ScheduledBatch *b
     TokenInputs tokens =
         inputs_upload_tokens(uploader, batch->input_ids, batch->positions, 0, counts->tokens, FLAT_SEQUENCE);
     tokens.slot_mapping = column_upload(uploader, batch->slot_mapping, counts->tokens);
+    tokens.copy_sources = column_upload(uploader, batch->copy_sources, counts->copied_slots);
+    tokens.copy_destinations = column_upload(uploader, batch->copy_destinations, counts->copied_slots);
     tokens.attention = inputs_upload_segments(uploader.backend, uploader.arena, batch->segments, counts->sequences,
                                               counts->max_seq_len);
     tokens.attention.block_table = column_upload(uploader, batch->block_table, counts->kv_blocks);

@@ -25,6 +25,7 @@ BatchCounts batch_limits_max_counts(BatchLimits limits)
         .logits = (int32_t)limits.max_logits,
         .kv_blocks = (int32_t)(limits.max_seqs * blocks_per_seq),
         .max_seq_len = (int32_t)limits.max_model_len,
+        .copied_slots = (int32_t)(limits.max_seqs * (KV_BLOCK_SIZE - 1)),
         .encoder_inputs = (int32_t)max_encoder_inputs(&limits),
         .encoder_rows = (int32_t)limits.max_encoder_rows,
         .placeholders = (int32_t)(limits.encoder.mode == ENCODER_SPLICED ? limits.max_tokens : 0),
@@ -78,6 +79,8 @@ ScheduledBatch scheduled_batch_create(Pool *pool, BatchLimits limits)
     batch.hidden_state_indices = batch.logit_indices + limits.max_logits;
     batch.block_table = batch.hidden_state_indices + max.hidden_states;
 
+    batch.copy_sources = POOL_NEW(pool, int32_t, max.copied_slots);
+    batch.copy_destinations = POOL_NEW(pool, int32_t, max.copied_slots);
     batch.encoder = encoder_batch_create(pool, &limits.encoder, max);
     batch.extension_tables.rows = batch.counts->extension_rows;
     for (int i = 0; i < EXTENSION_TABLES; i++)
@@ -87,10 +90,14 @@ ScheduledBatch scheduled_batch_create(Pool *pool, BatchLimits limits)
 
 HostBuffer scheduled_batch_buffer(const ScheduledBatch *batch, BatchCounts counts, int index)
 {
-    enum { TOKEN_BUFFER, ENCODER_BUFFER, FIRST_EXTENSION_BUFFER };
+    enum { TOKEN_BUFFER, COPY_SOURCE_BUFFER, COPY_DESTINATION_BUFFER, ENCODER_BUFFER, FIRST_EXTENSION_BUFFER };
     if (index == TOKEN_BUFFER) {
         const char *end = (const char *)(batch->block_table + counts.kv_blocks);
         return (HostBuffer){batch->counts, end - (const char *)batch->counts};
+    }
+    if (index == COPY_SOURCE_BUFFER || index == COPY_DESTINATION_BUFFER) {
+        int32_t *slots = index == COPY_SOURCE_BUFFER ? batch->copy_sources : batch->copy_destinations;
+        return (HostBuffer){slots, counts.copied_slots * (int64_t)sizeof *slots};
     }
     if (index == ENCODER_BUFFER) {
         const EncoderBatch *encoder = &batch->encoder;
@@ -233,4 +240,24 @@ void scheduled_batch_add(ScheduledBatch *batch, SequenceChunk chunk)
     memcpy(batch->block_table + counts->kv_blocks, chunk.block_table, (size_t)blocks * sizeof *chunk.block_table);
     counts->kv_blocks += blocks;
     counts->max_seq_len = (int32_t)max_i64(counts->max_seq_len, seq_len);
+}
+
+/* A batch's copies run at once, so a slot that is yet to be copied into cannot be read. Its source can. */
+static int32_t slot_original(const ScheduledBatch *batch, int32_t slot)
+{
+    for (int32_t i = batch->counts->copied_slots - 1; i >= 0; i--)
+        if (batch->copy_destinations[i] == slot)
+            return batch->copy_sources[i];
+    return slot;
+}
+
+void scheduled_batch_copy_slots(ScheduledBatch *batch, int32_t from_block, int32_t to_block, int32_t slots)
+{
+    ASSERT(batch->counts->copied_slots + slots <= batch_limits_max_counts(batch->limits).copied_slots);
+    for (int32_t i = 0; i < slots; i++) {
+        int32_t source = slot_original(batch, from_block * KV_BLOCK_SIZE + i);
+        int32_t index = batch->counts->copied_slots++;
+        batch->copy_sources[index] = source;
+        batch->copy_destinations[index] = to_block * KV_BLOCK_SIZE + i;
+    }
 }

@@ -25,6 +25,7 @@ typedef struct {
     int32_t tokens, sequences, logits;
     int32_t kv_blocks; /* the entries of all block tables together */
     int32_t max_seq_len;
+    int32_t copied_slots;
 
     int32_t encoder_inputs, encoder_rows, placeholders, max_encoder_input_rows;
 
@@ -65,6 +66,8 @@ typedef struct {
     int32_t *hidden_state_indices; /* [hidden states]: the tokens whose hidden states are wanted */
     /* The block tables of all sequences, one after another. They end the buffer, since they are seldom full. */
     int32_t *block_table;
+    /* [copied slots]: once a layer has stored the batch's keys and values, it copies these slots of the KV cache. */
+    int32_t *copy_sources, *copy_destinations;
     EncoderBatch encoder;
     ExtensionTables extension_tables;
 } ScheduledBatch;
@@ -93,7 +96,11 @@ int64_t scheduled_batch_fit_encoder(const ScheduledBatch *batch, SequenceChunk c
  * spliced input along with any of its placeholders. */
 void scheduled_batch_add(ScheduledBatch *batch, SequenceChunk chunk);
 
-enum { BATCH_BUFFERS = 2 + EXTENSION_TABLES };
+/* Has the first `slots` slots of one KV block copied to another. This batch may be the one that fills them. There is
+ * room for all but one slot of a block for each sequence. */
+void scheduled_batch_copy_slots(ScheduledBatch *batch, int32_t from_block, int32_t to_block, int32_t slots);
+
+enum { BATCH_BUFFERS = 4 + EXTENSION_TABLES };
 
 /* Returns the part of a buffer that `counts` fill, which may be empty. Buffer 0 starts with the batch's own counts. */
 HostBuffer scheduled_batch_buffer(const ScheduledBatch *batch, BatchCounts counts, int index);

@@ -141,12 +141,13 @@ bool scheduler_has_room(const Scheduler *scheduler, const Sequence *sequence)
     return !is_at_max_seqs(scheduler) && sequence_blocks_to_start(sequence) <= scheduler->block_pool.free_count;
 }
 
-static bool try_start_running(Scheduler *scheduler, Sequence *sequence)
+static bool try_start_running(Scheduler *scheduler, ScheduledBatch *batch, Sequence *sequence)
 {
     if (is_at_max_seqs(scheduler))
         return false;
     if (!sequence_alloc_blocks(sequence, &scheduler->block_pool, &scheduler->limits.encoder))
         return false;
+    sequence_copy_prompt_tail(sequence, batch);
     count_running(scheduler, sequence, 1);
     if (!sequence->started)
         count_prompt(scheduler, sequence);
@@ -155,11 +156,11 @@ static bool try_start_running(Scheduler *scheduler, Sequence *sequence)
 }
 
 /* Starts a waiting sequence if there is room. An interactive one makes room where the background is over its quota. */
-static bool try_admit(Scheduler *scheduler, Sequence *sequence)
+static bool try_admit(Scheduler *scheduler, ScheduledBatch *batch, Sequence *sequence)
 {
     if (sequence_priority(sequence) == PRIORITY_BACKGROUND)
-        return !background_over_quota(scheduler, sequence) && try_start_running(scheduler, sequence);
-    while (!try_start_running(scheduler, sequence))
+        return !background_over_quota(scheduler, sequence) && try_start_running(scheduler, batch, sequence);
+    while (!try_start_running(scheduler, batch, sequence))
         if (!preempt_background(scheduler))
             return false;
     return true;
@@ -252,7 +253,7 @@ static void schedule_prefills(Scheduler *scheduler, SchedulerOutput *scheduled, 
         bool was_waiting = !sequence_is_running(sequence);
         if (was_waiting && may_admit && !sequence->finished) {
             bool is_within_budget = budget.seqs > 0 && budget.kv_blocks >= sequence_blocks_to_start(sequence);
-            may_admit = is_within_budget && try_admit(scheduler, sequence);
+            may_admit = is_within_budget && try_admit(scheduler, &scheduled->batch, sequence);
         }
         if (!sequence_is_running(sequence))
             continue;

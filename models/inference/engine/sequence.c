@@ -73,6 +73,13 @@ static Digest *encoder_inputs_digest(Pool *pool, const EncoderConfig *encoder, E
     return digests;
 }
 
+/* The images are hashed only once the prefix cache is asked about them. */
+static void sequence_digest_inputs(Sequence *sequence, const EncoderConfig *encoder)
+{
+    if (!sequence->encoder_digests)
+        sequence->encoder_digests = encoder_inputs_digest(&sequence->pool, encoder, sequence->request->encoder_inputs);
+}
+
 /* This is put off until the sequence may start, so that a long queue takes no memory for tokens yet to be generated. */
 static void sequence_alloc_arrays(Sequence *sequence)
 {
@@ -117,8 +124,7 @@ int64_t sequence_blocks_to_start(const Sequence *sequence)
 static int64_t sequence_lookup_prefix(Sequence *sequence, const BlockPool *block_pool, const EncoderConfig *encoder,
                                       int32_t *blocks)
 {
-    if (!sequence->encoder_digests)
-        sequence->encoder_digests = encoder_inputs_digest(&sequence->pool, encoder, sequence->request->encoder_inputs);
+    sequence_digest_inputs(sequence, encoder);
     int64_t max_hits = sequence_cacheable_blocks(sequence, sequence->next_output_position);
     sequence->prefix = prefix_id_of_salt(sequence->request->cache_salt);
     for (int64_t i = 0; i < max_hits; i++) {
@@ -137,10 +143,12 @@ int64_t sequence_cached_tokens(Sequence *sequence, const BlockPool *block_pool, 
     return sequence_lookup_prefix(sequence, block_pool, encoder, NULL) * KV_BLOCK_SIZE;
 }
 
-int64_t sequence_shared_tokens(const Sequence *sequence, const Sequence *earlier)
+int64_t sequence_shared_tokens(Sequence *sequence, Sequence *earlier, const EncoderConfig *encoder)
 {
     if (sequence->request->cache_salt != earlier->request->cache_salt)
         return 0;
+    sequence_digest_inputs(sequence, encoder);
+    sequence_digest_inputs(earlier, encoder);
     int64_t max_shared = min_i64(sequence_cacheable_blocks(sequence, sequence->next_output_position),
                                  sequence_cacheable_blocks(earlier, earlier->tokens.count));
     for (int64_t i = 0; i < max_shared; i++) {
@@ -183,6 +191,34 @@ void sequence_release_blocks(Sequence *sequence, BlockPool *block_pool)
         block_pool_release(block_pool, sequence->block_table[i]);
     sequence->num_blocks = 0;
     sequence->num_computed_tokens = 0;
+}
+
+/* A background sequence may be preempted in the middle of a step, so its blocks cannot be copied from. */
+static bool prompt_is_shareable(const EngineRequest *request)
+{
+    return request->priority == PRIORITY_INTERACTIVE && !request->custom_input;
+}
+
+bool requests_share_prompt(const EngineRequest *a, const EngineRequest *b)
+{
+    if (!prompt_is_shareable(a) || !prompt_is_shareable(b) || a->cache_salt != b->cache_salt ||
+        a->encoder_inputs.items != b->encoder_inputs.items || a->prompt.count != b->prompt.count)
+        return false;
+    return memcmp(a->prompt.ids, b->prompt.ids, (size_t)a->prompt.count * sizeof *a->prompt.ids) == 0;
+}
+
+void sequence_copy_prompt_tail(Sequence *sequence, ScheduledBatch *batch)
+{
+    const Sequence *source = sequence->older;
+    int64_t last = sequence->request->prompt.count - 1;
+    int64_t tail = last - sequence->num_computed_tokens;
+    bool lacks_only_tail = tail > 0 && tail < KV_BLOCK_SIZE && !sequence->cross_attention_blocks;
+    if (!lacks_only_tail || sequence->next_output_position < last || !source || source->num_computed_tokens < last ||
+        !requests_share_prompt(sequence->request, source->request))
+        return;
+    int64_t block = last / KV_BLOCK_SIZE;
+    scheduled_batch_copy_slots(batch, source->block_table[block], sequence->block_table[block], (int32_t)tail);
+    sequence->num_computed_tokens = last;
 }
 
 /* Returns the longest chunk that the batch has room for, in tokens, in outputs and in encoder rows. */

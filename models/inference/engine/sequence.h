@@ -74,13 +74,21 @@ int64_t sequence_blocks_to_start(const Sequence *sequence);
 /* Returns how many tokens a waiting sequence would find in the prefix cache. */
 int64_t sequence_cached_tokens(Sequence *sequence, const BlockPool *block_pool, const EncoderConfig *encoder);
 
-/* Returns how many it would find once `earlier` has been computed. Both must have been through the call above. */
-int64_t sequence_shared_tokens(const Sequence *sequence, const Sequence *earlier);
+/* Returns how many it would find once `earlier` has been computed. */
+int64_t sequence_shared_tokens(Sequence *sequence, Sequence *earlier, const EncoderConfig *encoder);
 
 /* Allocates the blocks that it needs to start, or returns false. It reuses the longest cached prefix whose logits are
  * not wanted. */
 bool sequence_alloc_blocks(Sequence *sequence, BlockPool *block_pool, const EncoderConfig *encoder);
 void sequence_release_blocks(Sequence *sequence, BlockPool *block_pool);
+
+/* Whether two requests have the same prompt, and may share its keys and values. Such requests, one after another, form
+ * a group: the samples of a prompt. */
+bool requests_share_prompt(const EngineRequest *a, const EngineRequest *b);
+
+/* The prefix cache has only full blocks. A sequence that has just got its blocks calls this to copy the rest of its
+ * prompt from the one before it in its group, and then computes only the last token, whose logits it needs. */
+void sequence_copy_prompt_tail(Sequence *sequence, ScheduledBatch *batch);
 
 /* Adds as many new tokens as fit into the batch (chunked prefill), or returns false if none does. `*outputs` becomes
  * the positions whose logits or hidden states the batch will give. */

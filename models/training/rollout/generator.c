@@ -2,6 +2,7 @@
 #include "models/training/rollout/generator.h"
 
 #include "models/inference/engine/engine.h"
+#include "models/nn/pass.h"
 #include "models/weights/assets/generation_config.h"
 
 /* A step's prompt tokens. More would take more memory, and be hardly faster. */
@@ -100,7 +101,7 @@ static void sample_submit(Pool *pool, Generator *generator, const GeneratorInput
         .context = sample,
     };
     if (input->temperature > 0.0)
-        sample->request.sampling = (SamplingParams){.temperature = input->temperature, .seed = input->seeds[index]};
+        sample->request.sampling = (SamplingParams){.temperature = 1.0, .seed = input->seeds[index]};
 
     const EncoderConfig *encoder = &generator->model->encoder;
     if (encoder_reads_prompts(encoder)) {
@@ -117,11 +118,12 @@ static void samples_generate(Generator *generator, const GeneratorInput *input, 
 {
     Pool pool = {0};
     Engine *engine = generator->engine;
+    engine_set_logit_scale(engine, logit_scale_of(input->temperature > 0.0 ? input->temperature : 1.0));
     for (int64_t i = 0; engine_is_driver(engine) && i < input->prompt_count * input->group_size; i++)
         sample_submit(&pool, generator, input, i, arrays);
     while (engine_step(engine))
         continue;
-    /* The next call may find other weights, or another temperature. */
+    /* The next call may find other weights. */
     engine_reset_prefix_cache(engine);
     pool_free(&pool);
 }

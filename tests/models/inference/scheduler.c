@@ -84,11 +84,32 @@ static void sequence_run(const ScheduledBatch *batch, int index, uint64_t *kv_ca
     }
 }
 
+/* A device copies all slots at once, so none may be both read and written. */
+static void copies_check(const ScheduledBatch *batch)
+{
+    bool overlap = false;
+    for (int i = 0; i < batch->counts->copied_slots; i++)
+        for (int j = 0; j < batch->counts->copied_slots; j++)
+            overlap = overlap || batch->copy_sources[i] == batch->copy_destinations[j];
+    cr_assert_not(overlap);
+}
+
+/* Here a sequence's keys depend on those before them, so slots are copied anew after each sequence. */
+static void slots_copy(const ScheduledBatch *batch, uint64_t *kv_cache)
+{
+    for (int i = 0; i < batch->counts->copied_slots; i++)
+        kv_cache[batch->copy_destinations[i]] = kv_cache[batch->copy_sources[i]];
+}
+
 static void model_run(const ScheduledBatch *batch, uint64_t *kv_cache, SamplerOutput *outputs)
 {
     encoder_run(batch, kv_cache);
-    for (int i = 0; i < batch->counts->sequences; i++)
+    copies_check(batch);
+    slots_copy(batch, kv_cache);
+    for (int i = 0; i < batch->counts->sequences; i++) {
         sequence_run(batch, i, kv_cache, outputs);
+        slots_copy(batch, kv_cache);
+    }
 }
 
 typedef struct {
@@ -192,6 +213,19 @@ static void client_init_random(Client *client, Rng *rng, BatchLimits limits)
         client_append(client, client->embedded[client->length]);
 }
 
+/* Makes a group of `size` requests for one random prompt, and returns their list. */
+static EngineRequest *group_init_random(Client *clients, int64_t size, Rng *rng, BatchLimits limits)
+{
+    client_init_random(clients, rng, limits);
+    for (int64_t i = size - 1; i > 0; i--) {
+        clients[i] = clients[0];
+        clients[i].request.context = &clients[i];
+        clients[i].request.max_tokens = rng_integer(rng, 0, limits.max_model_len);
+        clients[0].request.next = &clients[i].request;
+    }
+    return &clients[0].request;
+}
+
 static void client_check(const Client *client, int64_t max_model_len)
 {
     const EngineRequest *request = &client->request;
@@ -228,6 +262,7 @@ typedef struct {
     uint64_t *kv_caches[MAX_RANKS];
     SchedulerOutput *in_flight[MAX_STAGES];
     SamplerOutput *outputs;
+    int64_t computed_tokens[MAX_RANKS];
 } FakeEngine;
 
 static FakeEngine fake_engine_create(SchedulerConfig config, int ranks)
@@ -248,6 +283,7 @@ static void step_complete(FakeEngine *engine, const SchedulerOutput *step)
     SamplerOutput *outputs = engine->outputs;
     for (int rank = 0; rank < engine->balancer.ranks; rank++) {
         model_run(&step[rank].batch, engine->kv_caches[rank], outputs);
+        engine->computed_tokens[rank] += step[rank].batch.counts->tokens;
         outputs += step[rank].batch.counts->logits;
     }
     load_balancer_update_from_output(&engine->balancer, step, engine->outputs, 1.0);
@@ -269,9 +305,9 @@ static EngineStats random_load_serve(int64_t seed, EncoderMode mode)
     int64_t arrived = 0, scheduled = 0, completed = 0;
     while (arrived < REQUESTS || load_balancer_has_requests(balancer)) {
         while (arrived < REQUESTS && rng_one_in(&rng, 3)) {
-            Client *client = &clients[arrived++];
-            client_init_random(client, &rng, limits);
-            load_balancer_add(balancer, &client->request);
+            int64_t size = rng_one_in(&rng, 4) ? rng_integer(&rng, 1, min_i64(6, REQUESTS - arrived)) : 1;
+            load_balancer_add(balancer, group_init_random(&clients[arrived], size, &rng, limits));
+            arrived += size;
         }
         if (arrived && rng_one_in(&rng, 50))
             clients[rng_integer(&rng, 0, arrived - 1)].request.aborted = true;
@@ -319,7 +355,7 @@ Test(scheduler, a_prefix_is_shared_only_where_its_spliced_inputs_are_the_same)
 }
 
 /* The prompt is `length` tokens that all have this id. */
-static void client_submit(Client *client, FakeEngine *engine, int32_t id, int64_t length, int64_t max_tokens)
+static void client_init(Client *client, int32_t id, int64_t length, int64_t max_tokens)
 {
     Tokens prompt = {POOL_NEW(test_pool(), int32_t, length), length};
     *client = (Client){.request = request_for(client, prompt, max_tokens)};
@@ -327,6 +363,11 @@ static void client_submit(Client *client, FakeEngine *engine, int32_t id, int64_
         prompt.ids[i] = id;
         client_append(client, id);
     }
+}
+
+static void client_submit(Client *client, FakeEngine *engine, int32_t id, int64_t length, int64_t max_tokens)
+{
+    client_init(client, id, length, max_tokens);
     load_balancer_add(&engine->balancer, &client->request);
 }
 
@@ -416,7 +457,7 @@ Test(scheduler, other_requests_go_to_the_rank_with_the_least_work_ahead)
     steps_run_all(&engine);
 }
 
-Test(scheduler, the_choices_of_a_long_prompt_share_it_until_their_rank_is_too_far_ahead)
+Test(scheduler, requests_that_arrive_in_turn_share_a_long_prompt_until_their_rank_is_too_far_ahead)
 {
     FakeEngine engine = engine_of_three_ranks(16, 2 * LONG_PROMPT, AMPLE_BLOCKS);
     Client clients[4];
@@ -426,6 +467,66 @@ Test(scheduler, the_choices_of_a_long_prompt_share_it_until_their_rank_is_too_fa
     cr_expect_eq(clients[1].request.num_cached_tokens, LONG_PROMPT - 1);
     cr_expect_eq(clients[2].request.num_cached_tokens, LONG_PROMPT - 1);
     cr_expect_eq(clients[3].request.num_cached_tokens, 0);
+}
+
+enum { GROUP_SIZE = 6, SAMPLE_TOKENS = 3 };
+
+/* All arrive at once. Each group's prompt has its own id. */
+static void groups_submit(FakeEngine *engine, const int64_t *prompt_lengths, int groups)
+{
+    Client *clients = POOL_NEW(test_pool(), Client, groups * GROUP_SIZE);
+    for (int i = 0; i < groups * GROUP_SIZE; i++) {
+        client_init(&clients[i], i / GROUP_SIZE, prompt_lengths[i / GROUP_SIZE], SAMPLE_TOKENS);
+        if (i > 0)
+            clients[i - 1].request.next = &clients[i].request;
+    }
+    load_balancer_add(&engine->balancer, &clients->request);
+}
+
+/* Each sample computes the prompt's last token, and each of its own but the last. */
+static int64_t group_tokens(int64_t prompt_length, int64_t samples)
+{
+    return prompt_length - 1 + samples * SAMPLE_TOKENS;
+}
+
+Test(scheduler, a_group_computes_its_prompt_once_and_holds_the_full_blocks_once)
+{
+    for (int64_t length = 1; length <= 3 * KV_BLOCK_SIZE + 1; length++) {
+        BatchLimits limits = {.max_tokens = 30, .max_seqs = 8, .max_logits = 8, .max_model_len = 64};
+        FakeEngine engine =
+            fake_engine_create((SchedulerConfig){.limits = limits, .kv_blocks = AMPLE_BLOCKS, .pipeline_stages = 1}, 1);
+        groups_submit(&engine, &length, 1);
+        while (load_balancer_stats(&engine.balancer).running < GROUP_SIZE)
+            cr_assert(step_run(&engine));
+        int64_t blocks = load_balancer_stats(&engine.balancer).kv_blocks_in_use;
+        cr_expect_leq(blocks, (length - 1) / KV_BLOCK_SIZE + GROUP_SIZE + 1, "a prompt of %d", (int)length);
+        steps_run_all(&engine);
+        cr_expect_eq(engine.computed_tokens[0], group_tokens(length, GROUP_SIZE), "a prompt of %d", (int)length);
+    }
+}
+
+Test(scheduler, groups_stay_whole_and_are_spread_evenly_over_the_ranks)
+{
+    static const int64_t lengths[] = {5, LONG_PROMPT + 3, 20, 2, 32, 9};
+    FakeEngine engine = engine_of_three_ranks(2 * GROUP_SIZE, 2 * LONG_PROMPT, AMPLE_BLOCKS);
+    groups_submit(&engine, lengths, COUNT_OF(lengths));
+    for (int rank = 0; rank < 3; rank++)
+        cr_expect_eq(rank_sequences(&engine, rank), 2 * GROUP_SIZE);
+    steps_run_all(&engine);
+    int64_t expected = 0;
+    for (int i = 0; i < COUNT_OF(lengths); i++)
+        expected += group_tokens(lengths[i], GROUP_SIZE);
+    cr_expect_eq(engine.computed_tokens[0] + engine.computed_tokens[1] + engine.computed_tokens[2], expected);
+}
+
+Test(scheduler, a_group_is_divided_among_ranks_that_would_be_idle)
+{
+    const int64_t length = 21;
+    FakeEngine engine = engine_of_three_ranks(GROUP_SIZE, 64, AMPLE_BLOCKS);
+    groups_submit(&engine, &length, 1);
+    steps_run_all(&engine);
+    for (int rank = 0; rank < 3; rank++)
+        cr_expect_eq(engine.computed_tokens[rank], group_tokens(length, GROUP_SIZE / 3));
 }
 
 /* The first rank gets both long replies, and has room for only one sequence, or for only one at its full length. */

@@ -198,10 +198,22 @@ static void kv_cache_write(Pass *pass, const AttentionConfig *config, Tensor wit
     kernel_copy(pass->backend, &(CopyArgs){.to = pass->kv_cache[pass->unit], .from = kv, .to_rows = slot_mapping});
 }
 
+static void kv_cache_copy_slots(Pass *pass, const TokenInputs *inputs)
+{
+    if (!inputs->copy_sources.rows)
+        return;
+    Tensor cache = pass->kv_cache[pass->unit];
+    kernel_copy(pass->backend, &(CopyArgs){.to = cache,
+                                           .from = cache,
+                                           .to_rows = inputs->copy_destinations,
+                                           .from_rows = inputs->copy_sources});
+}
+
 Tensor nn_self_attention(Pass *pass, const AttentionConfig *config, Tensor qkv)
 {
     rope_apply(pass, config, qkv, false);
     kv_cache_write(pass, config, qkv, pass_token_inputs(pass)->slot_mapping);
+    kv_cache_copy_slots(pass, pass_token_inputs(pass));
     return attention_forward(pass, (AttentionSaved){.config = config, .with_q = qkv, .with_kv = qkv});
 }
 
