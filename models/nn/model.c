@@ -10,19 +10,42 @@ void model_add_unit(Model *model, Unit unit)
     POOL_APPEND(model->pool, model->units, model->unit_count, unit);
 }
 
-Parameter model_add_parameter(Model *model, ParameterSpec spec)
+static Parameter parameter_use(Model *model, int index, Parameter parameter)
+{
+    Unit *unit = &model->units[index];
+    if (model_first_use(model, (Range){index, 1}, parameter) < 0)
+        POOL_APPEND(model->pool, unit->parameters, unit->parameter_count, parameter);
+    model->parameters[parameter.index].use_count++;
+    return parameter;
+}
+
+Parameter model_add_parameter_to(Model *model, int unit, ParameterSpec spec)
 {
     POOL_APPEND(model->pool, model->parameters, model->parameter_count, spec);
-    return model_share_parameter(model, (Parameter){model->parameter_count - 1});
+    return parameter_use(model, unit, (Parameter){model->parameter_count - 1});
+}
+
+Parameter model_add_parameter(Model *model, ParameterSpec spec)
+{
+    return model_add_parameter_to(model, model->unit_count - 1, spec);
 }
 
 Parameter model_share_parameter(Model *model, Parameter parameter)
 {
-    Unit *unit = &model->units[model->unit_count - 1];
-    if (model_first_use(model, (Range){model->unit_count - 1, 1}, parameter) < 0)
-        POOL_APPEND(model->pool, unit->parameters, unit->parameter_count, parameter);
-    model->parameters[parameter.index].use_count++;
-    return parameter;
+    return parameter_use(model, model->unit_count - 1, parameter);
+}
+
+/* An MoE layer adds its load-balancing loss in the backward pass, so that must reach it even if it is frozen. */
+int model_count_frozen_units(const Model *model)
+{
+    for (int unit = 0; unit < model->unit_count; unit++) {
+        for (int i = 0; i < model->units[unit].parameter_count; i++) {
+            const ParameterSpec *spec = &model->parameters[model->units[unit].parameters[i].index];
+            if (!spec->frozen || spec->experts)
+                return unit;
+        }
+    }
+    return model->unit_count;
 }
 
 int64_t model_element_count(const Model *model)

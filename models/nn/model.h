@@ -63,7 +63,8 @@ typedef struct {
     int sliding_layer_count; /* the decoder layers that have that window */
     RopeConfig rope;
     EncoderConfig encoder;
-    const Vision *vision; /* NULL unless it reads images; it has the default image processor */
+    const struct Lora *lora; /* NULL without an adapter */
+    const Vision *vision;    /* NULL unless it reads images; it has the default image processor */
 
     const char *architecture; /* transformers' class for it */
     const char *schema;       /* the text of its schema file */
@@ -76,8 +77,14 @@ void model_add_unit(Model *model, Unit unit);
 
 Parameter model_add_parameter(Model *model, ParameterSpec spec);
 
+/* The same for any unit of a finished model. */
+Parameter model_add_parameter_to(Model *model, int unit, ParameterSpec spec);
+
 /* Lets the newest unit use an existing parameter too, as a tied head does. */
 Parameter model_share_parameter(Model *model, Parameter parameter);
+
+/* Returns what `frozen_units` must be, once parameters have been frozen. */
+int model_count_frozen_units(const Model *model);
 
 /* Returns the part of `units` that the backward pass goes through. */
 static inline Range model_trainable_units(const Model *model, Range units)

@@ -32,8 +32,9 @@ typedef struct {
     float first_part_init_std; /* 0 unless the first part differs from the others */
 
     bool frozen;
+    bool in_base;        /* it is frozen, and LoRA reads it from `model.from`, so it is no part of the train state */
     bool is_vocab_table; /* it has a row for each token, as an embedding and an LM head do */
-    bool keep_row_major; /* no matmul reads this matrix, so inference does not pack it into panels */
+    bool keep_row_major; /* inference does not pack this matrix into panels */
     bool keep_f32;       /* even in mixed precision; only for a frozen parameter */
 
     /* If not 0, this many attention heads apply the same replicated weight. Each tensor-parallel rank then has only its

@@ -1,5 +1,7 @@
 /* Dropout, and the two other ops that multiply each element by a factor. The backward pass multiplies the gradient by
  * the same factors, which it draws again from the key. */
+#include "models/nn/ops/dropout.h"
+
 #include "models/nn/ops.h"
 #include "models/nn/sequence_parallel.h"
 #include "models/nn/tape.h"
@@ -19,7 +21,7 @@ static Range whole_rows_from(const Pass *pass, Tensor x, int64_t row)
 }
 
 /* An element's factor depends on its row in the step's whole batch, so each run of consecutive rows has a launch. */
-static void dropout_launch(Pass *pass, DropoutArgs args)
+void dropout_launch(Pass *pass, DropoutArgs args)
 {
     for (int64_t row = 0; row < args.x.rows;) {
         Range run = whole_rows_from(pass, args.x, row);

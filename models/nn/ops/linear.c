@@ -1,6 +1,7 @@
 /* The linear layer: replicated, column-parallel or row-parallel (Shoeybi and others). */
 #include "models/nn/ops/linear.h"
 
+#include "models/nn/ops/lora.h"
 #include "models/nn/sequence_parallel.h"
 #include "models/nn/tape.h"
 
@@ -122,7 +123,7 @@ static void input_gradient(Pass *pass, Tensor d_x, Tensor d_y, Linear linear)
     linear_input_gradient(pass, d_x, d_y, linear.weight);
 }
 
-static void partial_sums(Pass *pass, Tensor y, Tensor x, Linear linear)
+void linear_partial_sums(Pass *pass, Tensor y, Tensor x, Linear linear)
 {
     tiles_multiply(pass, y, x, linear.weight, ACCESS_SEQUENTIAL, 0);
     flops_count(pass, x, y);
@@ -156,13 +157,13 @@ static void multiply_and_reduce_scatter(Pass *pass, Tensor y, Tensor x, Linear l
 {
     Tensor partial = sp_partial_alloc(pass, y);
     if (pass->placement->mesh.sums_in_any_order) {
-        partial_sums(pass, partial, x, linear);
+        linear_partial_sums(pass, partial, x, linear);
         sp_reduce(pass, y, partial);
     } else {
         Range own_rows = sp_row_range(pass, y);
-        other_rows_multiply(pass, partial_sums, partial, x, linear, own_rows);
+        other_rows_multiply(pass, linear_partial_sums, partial, x, linear, own_rows);
         TpAllReduce reduction = sp_reduce_start(pass, y, partial);
-        partial_sums(pass, tensor_slice_rows(partial, own_rows), tensor_slice_rows(x, own_rows), linear);
+        linear_partial_sums(pass, tensor_slice_rows(partial, own_rows), tensor_slice_rows(x, own_rows), linear);
         tp_all_reduce_finish(&reduction);
     }
     bias_add(pass, y, linear);
@@ -171,6 +172,7 @@ static void multiply_and_reduce_scatter(Pass *pass, Tensor y, Tensor x, Linear l
 typedef struct {
     Tensor x, y;
     Linear linear;
+    LoraSaved lora;
 } LinearSaved;
 
 /* The all-gather of x overlaps with the input's gradient, and the reduction of that with the weight's gradient. In this
@@ -220,6 +222,7 @@ static void linear_backward(Pass *pass, const void *context)
         linear_weight_gradient(pass, d_y, x, linear.weight);
     }
     pass->arena->used = arena_used;
+    lora_backward(pass, &saved->lora, d_x, d_y, x);
     if (d_x.data)
         tape_accumulate(pass, x, d_x);
 }
@@ -239,6 +242,7 @@ Tensor nn_linear(Pass *pass, Tensor x, Linear linear)
 {
     ParallelStyle style = pass_spec(pass, linear.weight)->parallel_style;
     LinearSaved saved = {.x = x, .y = tape_adopt(pass, output_alloc(pass, x, linear.weight)), .linear = linear};
+    saved.lora = lora_alloc(pass, x, linear.weight);
     TAPE_RECORD(pass, linear_backward, saved, saved.y);
     if (style == ROW_PARALLEL && pass->reuses_kept)
         return saved.y;
@@ -251,5 +255,6 @@ Tensor nn_linear(Pass *pass, Tensor x, Linear linear)
     else
         multiply_and_reduce_scatter(pass, saved.y, x, linear);
     pass->arena->used = arena_used;
+    lora_forward(pass, &saved.lora, saved.y, x);
     return saved.y;
 }

@@ -7,6 +7,9 @@
 /* y = x W^T + b. It gathers no rows, and all-reduces a row-parallel layer's result. */
 void linear_forward(Pass *pass, Tensor y, Tensor x, Linear linear);
 
+/* y = x W^T. For a row-parallel layer this is a partial sum, which the caller must reduce. */
+void linear_partial_sums(Pass *pass, Tensor y, Tensor x, Linear linear);
+
 /* y = x W^T for one expert of a stack that is read in tiles. */
 void linear_forward_expert(Pass *pass, Tensor y, Tensor x, Parameter stack, int64_t local_expert);
 

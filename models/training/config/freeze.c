@@ -69,20 +69,6 @@ static bool parameter_freeze(const Schema *schema, const bool *matched, const No
     return true;
 }
 
-/* Returns how many units at the start of the model the backward pass can skip. An MoE layer adds its load-balancing
- * loss in the backward pass, so that must reach it even if it is frozen. */
-static int frozen_units_count(const Model *model)
-{
-    for (int unit = 0; unit < model->unit_count; unit++) {
-        for (int i = 0; i < model->units[unit].parameter_count; i++) {
-            const ParameterSpec *spec = &model->parameters[model->units[unit].parameters[i].index];
-            if (!spec->frozen || spec->experts)
-                return unit;
-        }
-    }
-    return model->unit_count;
-}
-
 bool model_freeze(Model *model, const Node *patterns, Error *error)
 {
     if (!patterns)
@@ -101,7 +87,7 @@ bool model_freeze(Model *model, const Node *patterns, Error *error)
         any_trainable |= !model->parameters[i].frozen;
     }
     pool_free(&pool);
-    model->frozen_units = frozen_units_count(model);
+    model->frozen_units = model_count_frozen_units(model);
     return ok && (any_trainable || FAIL_NODE(patterns, error, "leaves no tensor to train"));
 }
 

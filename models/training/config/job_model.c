@@ -5,6 +5,7 @@
 
 #include "core/config/json.h"
 #include "data/sources/load.h"
+#include "models/families/lora_targets.h"
 #include "models/families/registry.h"
 #include "models/training/config/freeze.h"
 #include "models/training/config/job_generation.h"
@@ -186,10 +187,15 @@ static bool stage_fit_encoder(const Model *model, CurriculumStage *stage, Error 
     return true;
 }
 
+static bool trained_parameters_choose(const Recipe *recipe, Model *model, Error *error)
+{
+    return recipe->lora ? model_add_lora(model, recipe->lora, error) : model_freeze(model, recipe->freeze, error);
+}
+
 bool job_build_model(Pool *pool, TrainJob *job, const Node *config, Error *error)
 {
     Recipe *recipe = &job->recipe;
-    if (!model_from_config(pool, config, &job->model, error) || !model_freeze(&job->model, recipe->freeze, error))
+    if (!model_from_config(pool, config, &job->model, error) || !trained_parameters_choose(recipe, &job->model, error))
         return false;
     recipe->data.encoder = job->model.encoder;
     job->stage_models = POOL_NEW(pool, const Model *, recipe->curriculum.count);
@@ -199,7 +205,7 @@ bool job_build_model(Pool *pool, TrainJob *job, const Node *config, Error *error
             !stage_model_build(pool, &job->model, stage, &job->stage_models[i], error))
             return false;
         bool has_own_model = job->stage_models[i] != &job->model;
-        if (has_own_model && !model_freeze((Model *)job->stage_models[i], recipe->freeze, error))
+        if (has_own_model && !trained_parameters_choose(recipe, (Model *)job->stage_models[i], error))
             return false;
     }
     job->pretrained_part = job_pretrained_part(pool, job);

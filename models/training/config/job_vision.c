@@ -104,6 +104,8 @@ bool job_resolve_labels(Pool *pool, TrainJob *job, Error *error)
 Model job_pretrained_part(Pool *pool, const TrainJob *job)
 {
     Model part = job->model;
+    if (part.lora)
+        part.parameter_count = part.lora->base_parameter_count;
     Model pretrained;
     if (!job->recipe.from || !vision_is_classifier(part.vision) ||
         !model_from_config(pool, job->source.config, &pretrained, &(Error){0}))

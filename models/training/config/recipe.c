@@ -54,6 +54,7 @@ static const Field model_fields[] = {
     {FIELD("config", FIELD_NODE, offsetof(Recipe, config))},
     {FIELD("freeze", FIELD_NODE, offsetof(Recipe, freeze))},
     {FIELD("add_tokens", FIELD_NODE, offsetof(Recipe, add_tokens_node))},
+    {FIELD("lora", FIELD_NODE, offsetof(Recipe, lora_node))},
     {0},
 };
 
@@ -88,11 +89,25 @@ static bool stage_overrides_check(const Curriculum *curriculum, Error *error)
     return true;
 }
 
+static bool lora_read(Pool *pool, Recipe *recipe, Error *error)
+{
+    if (!recipe->lora_node)
+        return true;
+    if (!recipe->from)
+        return FAIL_NODE(recipe->lora_node, error, "needs a model to adapt; name one as `from`");
+    if (recipe->freeze)
+        return FAIL_NODE(recipe->freeze, error,
+                         "cannot be used with `lora`, which freezes all but the adapter; choose its `targets` instead");
+    LoraConfig *lora = POOL_NEW(pool, LoraConfig, 1);
+    recipe->lora = lora;
+    return lora_config_read(recipe->lora_node, lora, error);
+}
+
 bool recipe_read(Pool *pool, const Node *root, Recipe *recipe, Error *error)
 {
     *recipe = (Recipe){.root = root};
     if (!fields_read(root, recipe_fields, recipe, error) ||
-        !fields_read(recipe->model_node, model_fields, recipe, error) ||
+        !fields_read(recipe->model_node, model_fields, recipe, error) || !lora_read(pool, recipe, error) ||
         !special_tokens_read_list(pool, recipe->add_tokens_node, &recipe->add_tokens, error) ||
         !dataset_read(pool, recipe->data_node, &recipe->data, error) ||
         !curriculum_read(pool, recipe->curriculum_node, recipe->data.names, &recipe->curriculum, error) ||
@@ -208,6 +223,8 @@ json_t *recipe_write(const Recipe *recipe, json_t *config, const json_t *forked_
         json_object_set_new(model, "freeze", json_from_node(recipe->freeze));
     if (recipe->add_tokens.count)
         json_object_set_new(model, "add_tokens", add_tokens_write(recipe));
+    if (recipe->lora)
+        json_object_set_new(model, "lora", lora_config_write(recipe->lora));
     json_t *nested = json_pack("{s:o,s:o,s:o,s:o}", "model", model, "data", dataset_write(&recipe->data), "curriculum",
                                stages_write(recipe), "optimizer", optimizer_write(&recipe->optimizer));
     /* The keys come in the table's order, whichever of the two objects has them. */

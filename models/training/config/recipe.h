@@ -3,6 +3,7 @@
 #pragma once
 
 #include "data/dataset.h"
+#include "models/nn/lora.h"
 #include "models/nn/micro_batch.h"
 #include "models/nn/numerics.h"
 #include "models/training/step/train_state.h"
@@ -39,11 +40,12 @@ typedef struct {
     const char *fork; /* a checkpoint or a run, or NULL */
     int64_t seed;
     NumericsChoice numerics;
-    const char *from;      /* the pretrained model to fine-tune, or NULL */
-    const Node *config;    /* the model's config; with `from`, only the keys to override, or NULL */
-    const Node *freeze;    /* the patterns for model_freeze, or NULL */
-    StringList add_tokens; /* the special tokens that the tokenizer gains */
-    const char *tokenizer; /* NULL for the model's own */
+    const char *from;       /* the pretrained model to fine-tune, or NULL */
+    const Node *config;     /* the model's config; with `from`, only the keys to override, or NULL */
+    const Node *freeze;     /* the patterns for model_freeze, or NULL */
+    const LoraConfig *lora; /* NULL to train the model's own weights */
+    StringList add_tokens;  /* the special tokens that the tokenizer gains */
+    const char *tokenizer;  /* NULL for the model's own */
     Dataset data;
     Curriculum curriculum;
     OptimizerConfig optimizer;
@@ -52,7 +54,7 @@ typedef struct {
     CheckpointConfig checkpoint;
     ValidationConfig validation;
 
-    const Node *root, *model_node, *add_tokens_node, *data_node, *curriculum_node, *optimizer_node;
+    const Node *root, *model_node, *lora_node, *add_tokens_node, *data_node, *curriculum_node, *optimizer_node;
 } Recipe;
 
 /* Reads a recipe's file. Each of `overrides` is the KEY=VALUE of a --set. */

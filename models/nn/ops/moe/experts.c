@@ -1,5 +1,7 @@
 #include "models/nn/ops/moe/experts.h"
 
+#include "models/nn/ops/moe/expert_lora.h"
+
 ExpertActivations expert_activations_alloc(Pass *pass, const MoeLayer *moe, int64_t rows)
 {
     Tensor like = {.rows = rows, .length = rows};
@@ -8,6 +10,8 @@ ExpertActivations expert_activations_alloc(Pass *pass, const MoeLayer *moe, int6
     activations.x = pass_alloc(pass, like, pass_spec(pass, moe->gate_up)->columns);
     activations.gate_up = pass_alloc(pass, like, 2 * intermediate);
     activations.activated = pass_alloc(pass, like, intermediate);
+    activations.gate_up_low_rank = expert_lora_alloc(pass, like, moe->gate_up);
+    activations.down_low_rank = expert_lora_alloc(pass, like, moe->down);
     return activations;
 }
 
@@ -18,6 +22,8 @@ ExpertActivations expert_activations_slice(const ExpertActivations *activations,
         .gate_up = tensor_slice_rows(activations->gate_up, rows),
         .activated = tensor_slice_rows(activations->activated, rows),
         .out = tensor_slice_rows(activations->out, rows),
+        .gate_up_low_rank = tensor_slice_rows(activations->gate_up_low_rank, rows),
+        .down_low_rank = tensor_slice_rows(activations->down_low_rank, rows),
     };
 }
 
@@ -37,6 +43,7 @@ void experts_forward(Pass *pass, const MoeLayer *moe, RoutedRows rows, const Exp
         grouped_linear_prefetch(&pool, pass, &rows, moe->down);
 
     grouped_linear_forward(pass, &rows, activations->gate_up, activations->x, moe->gate_up);
+    expert_lora_forward(pass, &rows, activations->gate_up, activations->gate_up_low_rank, activations->x, moe->gate_up);
     kernel_gated_activation_forward(pass->backend, &(GatedActivationForwardArgs){
                                                        .out = activations->activated,
                                                        .x = activations->gate_up,
@@ -46,6 +53,7 @@ void experts_forward(Pass *pass, const MoeLayer *moe, RoutedRows rows, const Exp
     routed_rows_discount_unused(pass, &rows, activations->gate_up);
     if (has_out)
         grouped_linear_forward(pass, &rows, activations->out, activations->activated, moe->down);
+    expert_lora_forward(pass, &rows, activations->out, activations->down_low_rank, activations->activated, moe->down);
     pool_free(&pool);
 }
 
@@ -53,6 +61,7 @@ void experts_input_gradient(Pass *pass, const MoeLayer *moe, const RoutedRows *r
                             const ExpertActivations *activations, const ExpertActivations *gradients)
 {
     grouped_linear_input_gradient(pass, rows, gradients->activated, gradients->out, moe->down);
+    expert_lora_input_gradient(pass, rows, gradients->activated, gradients->down_low_rank, gradients->out, moe->down);
     kernel_gated_activation_backward(pass->backend, &(GatedActivationBackwardArgs){
                                                         .d_x = gradients->gate_up,
                                                         .d_out = gradients->activated,
@@ -62,6 +71,7 @@ void experts_input_gradient(Pass *pass, const MoeLayer *moe, const RoutedRows *r
                                                     });
     routed_rows_discount_unused(pass, rows, activations->gate_up);
     grouped_linear_input_gradient(pass, rows, gradients->x, gradients->gate_up, moe->gate_up);
+    expert_lora_input_gradient(pass, rows, gradients->x, gradients->gate_up_low_rank, gradients->gate_up, moe->gate_up);
 }
 
 void experts_weight_gradient(Pass *pass, const MoeLayer *moe, const RoutedRows *rows,
@@ -69,4 +79,14 @@ void experts_weight_gradient(Pass *pass, const MoeLayer *moe, const RoutedRows *
 {
     grouped_linear_weight_gradient(pass, rows, gradients->out, activations->activated, moe->down);
     grouped_linear_weight_gradient(pass, rows, gradients->gate_up, activations->x, moe->gate_up);
+    const LoraModule *down = expert_lora_of(pass, moe->down);
+    if (down) {
+        grouped_linear_weight_gradient(pass, rows, gradients->out, activations->down_low_rank, down->b);
+        grouped_linear_weight_gradient(pass, rows, gradients->down_low_rank, activations->activated, down->a);
+    }
+    const LoraModule *gate_up = expert_lora_of(pass, moe->gate_up);
+    if (gate_up) {
+        grouped_linear_weight_gradient(pass, rows, gradients->gate_up, activations->gate_up_low_rank, gate_up->b);
+        grouped_linear_weight_gradient(pass, rows, gradients->gate_up_low_rank, activations->x, gate_up->a);
+    }
 }

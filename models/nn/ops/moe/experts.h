@@ -10,6 +10,8 @@ typedef struct {
     Tensor gate_up;   /* [rows, 2 * intermediate] */
     Tensor activated; /* [rows, intermediate] */
     Tensor out;       /* [rows, hidden] */
+    /* [rows, rank]: scale * x A^T of each projection's LoRA adapter; without one it has no columns */
+    Tensor gate_up_low_rank, down_low_rank;
 } ExpertActivations;
 
 /* Allocates all but `out`, which the backward pass does not read. */

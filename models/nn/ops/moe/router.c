@@ -23,6 +23,7 @@ Router router_alloc(Pass *pass, const MoeLayer *moe, Tensor x, Tensor counts_in)
 {
     Arena *arena = pass->arena;
     Router router = {.moe = moe, .routing = routing_alloc(arena, moe, x, moe->scoring), .counts_in = counts_in};
+    router.lora = lora_alloc(pass, x, moe->router);
     if (pass->mode != PASS_TRAIN || moe->aux_loss_coef <= 0.0)
         return router;
     router.softmax_routing =
@@ -63,6 +64,7 @@ void router_forward(Pass *pass, const Router *router, Tensor x)
     Tensor logits = pass_alloc_f32(pass, x, moe->expert_count);
     Tensor bias = moe->has_correction_bias ? pass_weight(pass, moe->correction_bias) : (Tensor){0};
     linear_forward(pass, logits, x, (Linear){.weight = moe->router});
+    lora_forward(pass, &router->lora, logits, x);
     pass_call_hook(pass, (HookCall){.point = HOOK_ROUTER_LOGITS, .values = logits, .top_k = moe->top_k});
     kernel_router_forward(pass->backend,
                           &(RouterForwardArgs){.routing = router->routing, .logits = logits, .bias = bias});
@@ -112,5 +114,9 @@ void router_backward(Pass *pass, const Router *router, Tensor x, Tensor d_topk_w
     d_logits = sp_own_rows(pass, d_logits);
     linear_input_gradient(pass, d_x, d_logits, moe->router);
     linear_weight_gradient(pass, d_logits, x, moe->router);
+    LoraSaved lora = router->lora;
+    if (lora.low_rank.columns)
+        lora.low_rank = sp_own_rows(pass, lora.low_rank);
+    lora_backward(pass, &lora, d_x, d_logits, x);
     tape_accumulate(pass, x, d_x);
 }

@@ -1,10 +1,12 @@
 /* A MoE's router, with its load-balancing loss. It is replicated, so every tensor-parallel rank computes the same. */
 #pragma once
 
+#include "models/nn/ops/lora.h"
 #include "models/nn/ops/moe/moe.h"
 
 typedef struct {
     const MoeLayer *moe;
+    LoraSaved lora;
     Routing routing;
     /* For the load-balancing loss. transformers takes it from a plain softmax, whatever the router itself does. */
     Routing softmax_routing;

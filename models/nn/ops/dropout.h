@@ -1,0 +1,7 @@
+/* Dropout for ops that contain it. */
+#pragma once
+
+#include "models/nn/pass.h"
+
+/* Launches the kernel on the rows that this rank holds, each with the factors of its place in the step's batch. */
+void dropout_launch(Pass *pass, DropoutArgs args);
