@@ -35,6 +35,8 @@ static const Field *const objective_fields[OBJECTIVE_KIND_COUNT] = {sft_fields, 
 static const Field reward_fields[] = {
     {FIELD("match", FIELD_CHOICE, offsetof(RewardConfig, match)), .choices = match_names},
     {FIELD("command", FIELD_NODE, offsetof(RewardConfig, command))},
+    {FIELD("directory", FIELD_NODE, offsetof(RewardConfig, directory))},
+    {FIELD("timeout", FIELD_REAL, offsetof(RewardConfig, timeout)), .default_value = "600", .min = 0.1, .max = 1e7},
     {0},
 };
 
@@ -52,6 +54,10 @@ static bool reward_read(const Node *node, RewardConfig *reward, Error *error)
         return false;
     if (!node_get(node, "match") == !reward->command)
         return FAIL_NODE(node, error, "needs exactly one of match and command");
+    if (!reward->command && (reward->directory || node_get(node, "timeout")))
+        return FAIL_NODE(node, error, "has a directory or a timeout, which are only for a command");
+    if (reward->directory && reward->directory->kind != NODE_SCALAR)
+        return FAIL_NODE(reward->directory, error, "must be a folder's path");
     return !reward->command || is_list_of_words(reward->command) ||
            FAIL_NODE(reward->command, error, "must be a list of a program and its arguments, such as [./score.py]");
 }
@@ -74,14 +80,24 @@ bool objective_read(const Node *node, Objective *objective, Error *error)
     return reward_read(objective->reward_node, &objective->reward, error);
 }
 
+const char *reward_directory(Pool *pool, const RewardConfig *reward)
+{
+    const Node *given = reward->directory;
+    const char *path = given ? path_expand_user(pool, given->folder, given->text) : reward->command->folder;
+    return path_resolve(pool, path_absolute(pool, path));
+}
+
 static json_t *reward_write(const RewardConfig *reward)
 {
     if (!reward->command)
-        return fields_to_json(reward_fields, reward);
+        return json_pack("{s:s}", "match", match_names[reward->match]);
     json_t *words = json_array();
     for (int i = 0; i < reward->command->count; i++)
         json_array_append_new(words, json_string_lossy(reward->command->children[i]->text));
-    return json_pack("{s:o}", "command", words);
+    Pool pool = {0};
+    json_t *directory = json_string_lossy(reward_directory(&pool, reward));
+    pool_free(&pool);
+    return json_pack("{s:o,s:o,s:f}", "command", words, "directory", directory, "timeout", reward->timeout);
 }
 
 json_t *objective_write(const Objective *objective)
@@ -92,6 +108,19 @@ json_t *objective_write(const Objective *objective)
     if (objective->kind == OBJECTIVE_GRPO)
         json_object_set_new(object, "reward", reward_write(&objective->reward));
     return object;
+}
+
+const char *objective_differing_key(const Objective *a, const Objective *b)
+{
+    const char *key = fields_first_difference(objective_fields[a->kind], a, b);
+    bool same_reward = !a->reward.command == !b->reward.command && a->reward.match == b->reward.match;
+    return key || same_reward ? key : "reward";
+}
+
+void objective_json_drop_command(json_t *objective)
+{
+    if (json_object_get(json_object_get(objective, "reward"), "command"))
+        json_object_set_new(objective, "reward", json_string("command"));
 }
 
 int64_t objective_sequences_per_record(const Objective *objective)

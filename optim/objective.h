@@ -21,7 +21,9 @@ typedef enum {
 
 typedef struct {
     RewardMatch match;
-    const Node *command; /* a list of the program and its arguments; if set, it takes the place of `match` */
+    const Node *command;   /* a list of the program and its arguments; if set, it takes the place of `match` */
+    const Node *directory; /* where the command runs, or NULL */
+    double timeout;        /* the longest wait for one of its answers, in seconds */
 } RewardConfig;
 
 typedef struct {
@@ -41,6 +43,15 @@ MUST_CHECK bool objective_read(const Node *node, Objective *objective, Error *er
 
 /* Returns a new object with every default written out, or NULL for SFT. */
 json_t *objective_write(const Objective *objective);
+
+/* A reward command may be mended, moved or given more time in the middle of a run, since its rewards are logged. So
+ * these two take all commands for the same. The first returns a key in which two objectives differ, or NULL. The second
+ * edits what objective_write has returned, for a digest. */
+const char *objective_differing_key(const Objective *a, const Objective *b);
+void objective_json_drop_command(json_t *objective);
+
+/* Returns the absolute path of the folder in which a reward command runs: by default, that of its recipe. */
+const char *reward_directory(Pool *pool, const RewardConfig *reward);
 
 /* Whether the loss compares the policy with the model that its stage started from. */
 static inline bool objective_needs_reference(const Objective *objective)

@@ -5,6 +5,7 @@
 
 #include "data/data_loader.h"
 #include "models/training/checkpoint/start_point.h"
+#include "models/training/rewards/samples.h"
 #include "models/training/rollout/generator.h"
 #include "models/training/step/train_step.h"
 
@@ -46,6 +47,8 @@ typedef struct {
     Digest batch_digest;
     Scalar scalars[MAX_SCALARS];
     int scalar_count;
+    Text sample_lines[SAMPLE_SPLITS]; /* for samples.jsonl, on rank 0; valid until the next step */
+    bool validation_failed;           /* the trainer sets it if a reward command kept validation from finishing */
 
     bool evaluated; /* validation ran after this step, and set the rest */
     double validation_loss;
@@ -71,6 +74,8 @@ typedef struct {
     const char *checkpoint_folder;
     /* [sources]. The caller may set this to leave sources out of validation. */
     const bool *skips_validation;
+    /* The caller sets this before the first step of a GRPO stage. */
+    SampleHooks sample_hooks;
 
     /* These last as long as the layout does. */
     Pool state_pool;

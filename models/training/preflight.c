@@ -6,6 +6,7 @@
 #include "core/math/random.h"
 #include "kernels/reference/reference.h"
 #include "models/training/checkpoint/start_point.h"
+#include "models/training/rewards/reward_command.h"
 
 enum { CHUNK_FLOATS = 1 * MIB };
 
@@ -22,11 +23,24 @@ static bool output_check(Pool *pool, const Recipe *recipe, Error *error)
     return false;
 }
 
+static bool reward_commands_check(const Curriculum *curriculum, int64_t trained_steps, Error *error)
+{
+    int64_t end = 0;
+    for (const CurriculumStage *stage = curriculum->stages; stage < curriculum->stages + curriculum->count; stage++) {
+        end += stage->steps;
+        const RewardConfig *reward = &stage->objective.reward;
+        if (end > trained_steps && reward->command && !reward_command_check(reward, error))
+            return false;
+    }
+    return true;
+}
+
 bool preflight_check(Pool *pool, Log *log, const TrainJob *job, int64_t stop_after, Error *error)
 {
     StartPoint start = {0};
     if (!job->model_only) {
-        if (!output_check(pool, &job->recipe, error) || !start_point_find(pool, job, log, &start, error))
+        if (!output_check(pool, &job->recipe, error) || !start_point_find(pool, job, log, &start, error) ||
+            !reward_commands_check(&job->recipe.curriculum, start.progress.step, error))
             return false;
     }
     if (stop_after && !start.resumes && stop_after <= start.progress.step)

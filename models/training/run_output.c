@@ -5,6 +5,7 @@
 #include "core/config/yaml.h"
 #include "data/files/paths.h"
 #include "models/training/checkpoint/fork_parent.h"
+#include "models/training/logging/sample_log.h"
 #include "models/weights/sources/permissions.h"
 #include "parallel/launcher.h"
 
@@ -138,19 +139,19 @@ static bool checkpoints_folder_prepare(RunOutput *output, const StartPoint *star
     return fork_parent_pin(run, parent_path, start->checkpoint, error);
 }
 
-/* Metrics without a checkpoint are those of an earlier attempt. */
-static bool stale_metrics_move_aside(RunOutput *output, Error *error)
+/* A log without a checkpoint is that of an earlier attempt. */
+static bool stale_log_move_aside(RunOutput *output, const char *name, const char *noun, Error *error)
 {
     Pool *pool = output->pool;
     const char *run = output->lock.path;
-    const char *path = path_join(pool, run, METRICS_FILE);
+    const char *path = path_join(pool, run, name);
     if (!path_size(path))
         return true;
     const char *aside = NULL;
     if (!file_move_aside(pool, path, &aside, error))
         return false;
-    notice_log(output,
-               pool_format(pool, "%s has no checkpoint to resume from; its earlier metrics are now in %s", run, aside));
+    notice_log(output, pool_format(pool, "%s has no checkpoint to resume from; its earlier %s are now in %s", run, noun,
+                                   aside));
     return true;
 }
 
@@ -166,7 +167,7 @@ static bool metrics_and_lineage_open(RunOutput *output, const StartPoint *start,
 {
     Pool *pool = output->pool;
     TrainMetrics *metrics = &output->metrics;
-    if (!start->resumes && !stale_metrics_move_aside(output, error))
+    if (!start->resumes && !stale_log_move_aside(output, METRICS_FILE, "metrics", error))
         return false;
     if (!train_metrics_open(pool, output->lock.path, start->progress.step, output->saved, metrics, error))
         return false;
@@ -182,27 +183,79 @@ static bool metrics_and_lineage_open(RunOutput *output, const StartPoint *start,
     return true;
 }
 
+/* The samples hold the prompts, so they are for those who can read the data of every GRPO stage. */
+static bool samples_open(RunOutput *output, const StartPoint *start, Error *error)
+{
+    const Recipe *recipe = &output->job->recipe;
+    const char *run = output->lock.path;
+    const char *path = path_join(output->pool, run, SAMPLES_FILE);
+    Permissions *permissions = &output->samples_permissions;
+    bool has_grpo = false;
+    for (int i = 0; i < recipe->curriculum.count; i++) {
+        const CurriculumStage *stage = &recipe->curriculum.stages[i];
+        has_grpo |= stage->objective.kind == OBJECTIVE_GRPO;
+        for (int index = 0; stage->objective.kind == OBJECTIVE_GRPO && index < recipe->data.names.count; index++) {
+            const DataSource *source = &recipe->data.sources[index];
+            Permissions of_source = permissions_intersect(input_files_permissions(source->files, run),
+                                                          input_files_permissions(source->validation_files, run));
+            *permissions = permissions_intersect(*permissions, of_source);
+        }
+    }
+    if (!start->resumes && !stale_log_move_aside(output, SAMPLES_FILE, "samples", error))
+        return false;
+    if (!has_grpo && !path_exists(path))
+        return true;
+    if (!path_exists(path))
+        source_permissions_log(output->log, *permissions, folder_lock_rewrite_paths(output->pool, &output->lock, path));
+    return sample_log_open(output->pool, path, start->progress.step, *permissions, &output->samples, error) &&
+           (!output->lock.has_evicted || guarded_file_detach(output->pool, &output->samples, error));
+}
+
 bool run_output_begin(RunOutput *output, const StartPoint *start, Error *error)
 {
     bool ok = true;
     if (output->world->rank == 0)
         ok = folder_lock_check(&output->lock, error) && checkpoints_folder_prepare(output, start, error) &&
-             resolved_recipe_write(output, start, error) && metrics_and_lineage_open(output, start, error);
+             resolved_recipe_write(output, start, error) && metrics_and_lineage_open(output, start, error) &&
+             samples_open(output, start, error);
     return world_all_ok(output->world, ok, error);
 }
 
-bool run_output_log_step(RunOutput *output, const StepMetrics *metrics, Error *error)
+static bool log_restore(const RunOutput *output, GuardedFile *file, Error *error)
 {
     Pool pool = {0};
-    GuardedFile *file = &output->metrics.file;
     const char *aside = NULL;
-    bool ok = folder_lock_check(&output->lock, error) && guarded_file_restore(&pool, file, &aside, error);
-    if (ok && metrics)
-        ok = train_metrics_append(&output->metrics, metrics, error);
+    bool ok = guarded_file_restore(&pool, file, &aside, error);
     if (aside)
         notice_log(output,
                    pool_format(&pool, "%s was edited during the run, and has been restored; the edit is now in %s",
                                file->path, aside));
     pool_free(&pool);
     return ok;
+}
+
+/* A file that was removed comes back with the usual permissions. */
+static bool samples_log(RunOutput *output, const StepMetrics *metrics, Error *error)
+{
+    GuardedFile *file = &output->samples;
+    bool was_removed = !path_exists(file->path);
+    bool ok = log_restore(output, file, error);
+    if (was_removed)
+        permissions_restrict(output->samples_permissions, file->path);
+    for (int split = 0; ok && metrics && split < SAMPLE_SPLITS; split++)
+        ok = guarded_file_append(file, metrics->sample_lines[split], error);
+    return ok;
+}
+
+bool run_output_log_step(RunOutput *output, const StepMetrics *metrics, Error *error)
+{
+    return folder_lock_check(&output->lock, error) && (!output->samples.path || samples_log(output, metrics, error)) &&
+           log_restore(output, &output->metrics.file, error) &&
+           (!metrics || train_metrics_append(&output->metrics, metrics, error));
+}
+
+bool run_output_sync_logs(const RunOutput *output, Error *error)
+{
+    return guarded_file_sync(&output->metrics.file, error) &&
+           (!output->samples.path || guarded_file_sync(&output->samples, error));
 }

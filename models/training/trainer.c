@@ -7,6 +7,7 @@
 #include "models/training/checkpoint/async_checkpointer.h"
 #include "models/training/logging/mfu_meter.h"
 #include "models/training/logging/progress_logger.h"
+#include "models/training/rewards/command_scorer.h"
 
 #define DIVERGENCE_REMEDY "; try a lower learning rate in a new output, with --fork to keep a checkpoint's progress"
 
@@ -23,7 +24,9 @@ typedef struct {
     ProgressLogger progress_logger;
     MfuMeter mfu_meter;
     AsyncCheckpointer *checkpointer;
-    bool save_due; /* a routine save is waiting for a step that does not diverge */
+    CommandScorer scorer;
+    TrainRequest pending_request; /* one that has been polled, and not yet acted on */
+    bool save_due;                /* a routine save is waiting for a step that does not diverge */
     double saved_at;
     double seconds, data_seconds, seconds_at_peak, tokens; /* summed over the steps so far */
     TrainOutcome *outcome;
@@ -49,11 +52,19 @@ static TrainContext trainer_context(const TrainerConfig *config)
     };
 }
 
+static bool stop_is_requested(void *untyped)
+{
+    Trainer *trainer = untyped;
+    trainer->pending_request = (TrainRequest)max_i64(trainer->pending_request, trainer->config->poll_request());
+    return trainer->pending_request == TRAIN_REQUEST_STOP;
+}
+
 /* Collective. */
-static RankStatus status_all_reduce(const Trainer *trainer, bool ok)
+static RankStatus status_all_reduce(Trainer *trainer, bool ok)
 {
     double minutes = trainer->recipe->checkpoint.every_minutes;
-    TrainRequest request = trainer->config->poll_request();
+    TrainRequest request = (TrainRequest)max_i64(trainer->pending_request, trainer->config->poll_request());
+    trainer->pending_request = TRAIN_REQUEST_NONE;
     RankStatus status = STATUS_NORMAL;
     if (!ok)
         status = STATUS_FAILED;
@@ -154,14 +165,46 @@ static void stage_announce_if_new(Trainer *trainer, int64_t step)
         lineage_begin_span(&trainer->output.lineage, &trainer->engine.context, step);
 }
 
+/* A reward command has failed, or a signal has ended the wait for one. The state is sound, so it is saved. `metrics`
+ * are those of the step that led to it, and were not logged yet if the command failed in its validation. Returns false.
+ */
+static bool reward_failure_save(Trainer *trainer, StepMetrics *metrics, bool is_logged, Error *error)
+{
+    Error cause = *error;
+    if (!is_logged) {
+        metrics->validation_failed = true;
+        metrics->evaluated = false;
+        metrics->mfu = mfu_meter_read(&trainer->mfu_meter, metrics);
+        if (!world_all_ok(trainer->world, metrics_log(trainer, metrics, error), error))
+            return false;
+    }
+    if (!checkpointer_advance(trainer->checkpointer, true, error))
+        return false;
+    bool is_unsaved = metrics->step > checkpointer_latest_step(trainer->checkpointer);
+    if (is_unsaved && !checkpointer_save(trainer->checkpointer, metrics, true, error))
+        return false;
+    *error = cause;
+    if (trainer->engine.progress.step)
+        error_append(error, pool_format(trainer->pool, "; step %lld is saved, and the run resumes from there",
+                                        (long long)trainer->engine.progress.step));
+    return false;
+}
+
 static bool train_loop(Trainer *trainer, Error *error)
 {
+    StepMetrics previous = {0};
     for (int64_t step = trainer->first_step; step <= trainer->last_step; step++) {
+        if (!command_scorer_check(&trainer->scorer, step, error))
+            return reward_failure_save(trainer, &previous, true, error);
         stage_announce_if_new(trainer, step);
 
         StepMetrics metrics;
-        if (!train_engine_step(&trainer->engine, &metrics, error))
-            return false;
+        if (!train_engine_step(&trainer->engine, &metrics, error)) {
+            bool was_trained = trainer->engine.progress.step == step;
+            return trainer->scorer.has_failed &&
+                   reward_failure_save(trainer, was_trained ? &metrics : &previous, !was_trained, error);
+        }
+        previous = metrics;
         metrics.mfu = mfu_meter_read(&trainer->mfu_meter, &metrics);
 
         bool logged = metrics_log(trainer, &metrics, error);
@@ -306,6 +349,19 @@ static void resume_announce(const TrainerConfig *config, const StartPoint *start
                    changed);
 }
 
+static bool reward_commands_start(Trainer *trainer, Error *error)
+{
+    trainer->scorer = (CommandScorer){
+        .world = trainer->world,
+        .curriculum = &trainer->recipe->curriculum,
+        .stop_is_requested = stop_is_requested,
+        .context = trainer,
+    };
+    trainer->engine.sample_hooks = command_scorer_hooks(&trainer->scorer);
+    Range steps = {trainer->first_step, trainer->last_step - trainer->first_step + 1};
+    return command_scorer_open(trainer->pool, trainer->config->log, &trainer->scorer, steps, error);
+}
+
 static bool resume_and_train(Trainer *trainer, Error *error)
 {
     const TrainerConfig *config = trainer->config;
@@ -323,6 +379,8 @@ static bool resume_and_train(Trainer *trainer, Error *error)
         return false;
     if (trainer->first_step > trainer->last_step)
         return finish_without_training(trainer, &start, error);
+    if (!reward_commands_start(trainer, error))
+        return false;
     resume_announce(config, &start);
     if (!folder_existed && !run_output_lock_new(output, error))
         return false;

@@ -11,7 +11,8 @@
 #include "models/weights/checkpoint/provenance.h"
 
 static const char *const outcome_names[] = {"identical", "within_tolerance", "differs", "unverifiable"};
-static const char *const cause_names[] = {NULL, "recipe", "data", "operator_version", "start", "metrics", "checkpoint"};
+static const char *const cause_names[] = {NULL,    "recipe",  "data",       "operator_version",
+                                          "start", "metrics", "checkpoint", "samples"};
 
 /* Returns the cost model's time for the steps after `from`, up to `last`. */
 static double seconds_estimate(const Replay *replay, int64_t from, int64_t last)

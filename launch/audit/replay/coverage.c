@@ -20,6 +20,24 @@ static void steps_coverage_add(const Replay *replay, Coverage *coverage)
                                        replay->first_step + result->agreeing_steps - 1));
 }
 
+static void samples_coverage_add(const ReplayResult *result, Coverage *coverage)
+{
+    if (result->redrawn_steps)
+        coverage_add_proved(coverage, "the samples of %lld GRPO step%s: drawn again, they are those in the log",
+                            (long long)result->redrawn_steps, result->redrawn_steps == 1 ? "" : "s");
+    if (result->recalled_steps)
+        coverage_add_unchecked(
+            coverage,
+            "that the model drew the samples of %lld GRPO step%s, or their logprob_gap and kl: these "
+            "numerics do not repeat the run's, so the samples are taken on trust from the log",
+            (long long)result->recalled_steps, result->recalled_steps == 1 ? "" : "s");
+    if (result->command_steps)
+        coverage_add_unchecked(coverage,
+                               "the rewards that a command gave in %lld step%s: a replay runs no command, so they are "
+                               "taken on trust from the log",
+                               (long long)result->command_steps, result->command_steps == 1 ? "" : "s");
+}
+
 static void checkpoints_coverage_add(const Replay *replay, Coverage *coverage)
 {
     const ReplayResult *result = &replay->result;
@@ -60,6 +78,7 @@ Coverage replay_coverage(const Replay *replay)
     const ReplayResult *result = &replay->result;
     Coverage coverage = {replay->pool};
     steps_coverage_add(replay, &coverage);
+    samples_coverage_add(result, &coverage);
     if (replay->trusted_start)
         coverage_add_unchecked(&coverage, "%s, where the replay starts: it is taken on trust", replay->trusted_start);
     checkpoints_coverage_add(replay, &coverage);

@@ -6,6 +6,7 @@
 
 #include "core/config/json.h"
 #include "data/batch_digest.h"
+#include "launch/audit/replay/samples.h"
 #include "models/training/logging/metrics.h"
 
 /* What rank 0, which alone reads the metrics, tells the other ranks after a step. */
@@ -22,6 +23,7 @@ typedef struct {
     MetricsReader metrics;
     Error metrics_error; /* why the metrics cannot be opened, if they cannot */
     TrainEngine engine;
+    ReplaySamples *samples;
     StepValidation validation; /* for the current step */
     bool *skipped_sources;     /* [source]: those that its validation leaves out */
     double start_time;
@@ -159,9 +161,11 @@ static LoopAction step_check(ReplayLoop *loop, const StepMetrics *step_metrics)
     json_t *replayed = train_metrics_line(step_metrics);
     if (train_metrics_line_has_digest_version_1(loop->metrics.line))
         json_object_del(replayed, "batch_digest_version");
+    replay_samples_adopt_figures(loop->samples, loop->metrics.line, replayed);
     bool agrees = line_check(loop, step, replayed);
     json_decref(replayed);
     if (!agrees) {
+        replay_samples_explain(loop->samples, step_metrics);
         bool only_fingerprint = result->keys.count == 1 && strcmp(result->keys.items[0], "fingerprint") == 0;
         bool has_next = step < loop->engine.last_step && line_find(loop, step + 1);
         return !result->cause && only_fingerprint && has_next ? ACTION_LOOK_AHEAD : ACTION_STOP;
@@ -169,6 +173,7 @@ static LoopAction step_check(ReplayLoop *loop, const StepMetrics *step_metrics)
     if (!fingerprint_check(loop, step))
         return ACTION_STOP;
     result->agreeing_steps++;
+    replay_samples_count(loop->samples, step_metrics);
     if (result->outcome == OUTCOME_IDENTICAL)
         result->identical_steps++;
     double seconds_per_step = (clock_seconds() - loop->start_time) / (double)result->agreeing_steps;
@@ -186,6 +191,7 @@ static bool look_ahead(ReplayLoop *loop, Error *error)
 {
     Replay *replay = loop->replay;
     StepMetrics step_metrics;
+    replay_samples_read(loop->samples, loop->engine.progress.step + 1);
     if (!replay_train_step(replay, &loop->engine, (StepValidation){0}, NULL, &step_metrics, error))
         return false;
     if (loop->is_rank_zero &&
@@ -237,6 +243,9 @@ static bool step_replay(ReplayLoop *loop, LoopAction *action, Error *error)
                                                                replay->run.metrics_path));
         return true;
     }
+    replay_samples_read(loop->samples, step);
+    if (!replay_samples_check(loop->samples, step, line))
+        return true;
     if (loop->is_rank_zero)
         loop->validation = replay_validation_choose(replay, step, line, loop->skipped_sources);
     world_broadcast(world, 0, &loop->validation, sizeof loop->validation);
@@ -287,6 +296,7 @@ static bool plan_run(Pool *pool, ReplayLoop *loop, LoopAction *action, Error *er
                         error->message);
         return start && error->kind == ERROR_INPUT;
     }
+    engine->sample_hooks = replay_samples_hooks(loop->samples);
     if (engine->progress.started_from)
         replay->first_fingerprint =
             pool_format(replay->pool, "%s", text_at(engine->progress.started_from, "fingerprint"));
@@ -307,6 +317,7 @@ bool replay_loop_run(Replay *replay, Error *error)
     ReplayLoop *loop = POOL_NEW(replay->pool, ReplayLoop, 1);
     *loop = (ReplayLoop){.replay = replay, .is_rank_zero = world->rank == 0, .start_time = clock_seconds()};
     loop->skipped_sources = POOL_NEW(replay->pool, bool, replay->job.recipe.data.names.count);
+    loop->samples = replay_samples_open(replay);
     pool_defer(replay->pool, checked_assets_release, replay);
     bool starts = !loop->is_rank_zero ||
                   !metrics_reader_open(replay->pool, replay->run.metrics_path, &loop->metrics, &loop->metrics_error) ||

@@ -34,6 +34,7 @@ typedef enum {
     CAUSE_START,
     CAUSE_METRICS,
     CAUSE_CHECKPOINT,
+    CAUSE_SAMPLES,
 } ReplayCause;
 
 /* Every rank has the outcome. Only rank 0 has the rest. */
@@ -42,6 +43,10 @@ typedef struct {
     int64_t agreeing_steps, identical_steps;
     double worst_error;             /* the largest relative error in the steps that agree */
     StepNumbers without_validation; /* steps whose recorded validation losses could not be checked */
+
+    /* The GRPO steps that agree: those whose samples were drawn again or taken from the log, and of both kinds those
+     * whose rewards were. */
+    int64_t redrawn_steps, recalled_steps, command_steps;
 
     /* The checkpoints that the replay has passed. */
     StepNumbers matching_checkpoints;

@@ -16,6 +16,7 @@ static const char *const neutral_keys[] = {
     "recipe.@(output|tokenizer|numerics|hardware|model.from|data.cache|data.from_cache|data.chat_template)",
     "recipe.@(checkpoint|eval|parallel).*",
     "recipe.curriculum?+([0-9])?.@(name|parallel|parallel.*)",
+    "recipe.curriculum?+([0-9])?.objective.reward.@(directory|timeout)",
     "recipe.data.sources.*.?(validation_)path*",
     "data.sources.*.?(validation_)version",
     "data.@(chat_sha256|rules)",

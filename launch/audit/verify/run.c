@@ -83,6 +83,7 @@ static void run_check(Verifier *verifier, const CheckpointResults *results)
                             verifier->lock_was_compared ? "the resolved recipe and the lock agree"
                                                         : "the resolved recipe agrees");
     verify_metrics(verifier);
+    verify_samples(verifier);
     if (latest && !verifier->lock_was_compared)
         coverage_add_unchecked(coverage, "the lock, which speaks of no checkpoint");
     if (verifier->has_pruned_parents)

@@ -53,3 +53,6 @@ void verify_run_files(Verifier *verifier);
 
 /* Checks the metrics against the recipe and the checkpoints. */
 void verify_metrics(Verifier *verifier);
+
+/* Checks the log of samples, if the run has one or its metrics speak of one. */
+void verify_samples(Verifier *verifier);

@@ -70,13 +70,12 @@ static bool write_task(void *untyped, Error *error)
     return checkpoint_writer_write(&checkpointer->save.writer, NULL, checkpointer->host_copy, error);
 }
 
-/* The metrics reach the disk before the manifest that holds their digest. */
+/* The metrics and samples reach the disk before the manifest that holds their digest. */
 static bool commit_task(void *untyped, Error *error)
 {
     const AsyncCheckpointer *checkpointer = untyped;
     const PendingSave *save = &checkpointer->save;
-    return guarded_file_sync(&checkpointer->output->metrics.file, error) &&
-           folder_lock_check(&checkpointer->output->lock, error) &&
+    return run_output_sync_logs(checkpointer->output, error) && folder_lock_check(&checkpointer->output->lock, error) &&
            checkpoint_writer_commit(&save->writer, save->assets, save->manifest, error);
 }
 

@@ -255,6 +255,9 @@ static bool trained_lrs_agree(const CurriculumStage *current, const CurriculumSt
 static const char *stage_differing_key(Pool *pool, const CurriculumStage *current, const CurriculumStage *saved,
                                        int64_t trained_steps, bool was_left)
 {
+    const char *objective_key = objective_differing_key(&current->objective, &saved->objective);
+    if (objective_key)
+        return pool_format(pool, "objective.%s", objective_key);
     if (current->sequence_length != saved->sequence_length)
         return "sequence_length";
     if (current->encoder_length != saved->encoder_length)

@@ -27,6 +27,7 @@ static json_t *stages_identity(const TrainJob *job)
     json_t *stages = curriculum_write(&recipe->curriculum, sources);
     for (int i = 0; i < recipe->curriculum.count; i++) {
         json_t *stage = json_array_get(stages, (size_t)i);
+        objective_json_drop_command(json_object_get(stage, "objective"));
         const Model *model = job->stage_models[i];
         if (!json_equal(model->settings, job->model.settings))
             json_object_set_new(stage, "rotary",
@@ -56,6 +57,10 @@ static Digest job_digest(Pool *pool, const TrainJob *job)
     json_t *all = json_own(pool, recipe_write(&job->recipe, job->model.settings, NULL));
     json_object_del(all, "output");
     json_object_del(all, "hardware");
+    size_t index = 0;
+    json_t *stage = NULL;
+    json_array_foreach (json_object_get(all, "curriculum"), index, stage)
+        objective_json_drop_command(json_object_get(stage, "objective"));
     json_object_set_new(json_object_get(all, "model"), "from",
                         json_pack("[b,s?]", job->recipe.from != NULL, job->source.revision));
     json_object_set_new(all, "tokenizer", json_string(model_assets_tokenizer_id(&job->assets)));

@@ -109,13 +109,12 @@ bool guarded_file_restore(Pool *pool, GuardedFile *file, const char **aside, Err
     return is_as_written(file) || backup_restore(pool, file, aside, error);
 }
 
-bool guarded_file_append(GuardedFile *file, const char *text, Error *error)
+bool guarded_file_append(GuardedFile *file, Text text, Error *error)
 {
-    int64_t size = (int64_t)strlen(text);
-    if (!descriptor_write_at(file->backup, text, size, file->size) ||
-        !descriptor_write_at(file->descriptor, text, size, file->size))
+    if (!descriptor_write_at(file->backup, text.bytes, text.size, file->size) ||
+        !descriptor_write_at(file->descriptor, text.bytes, text.size, file->size))
         return write_fail(file, error);
-    file->size += size;
+    file->size += text.size;
     return true;
 }
 

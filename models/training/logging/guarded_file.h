@@ -21,6 +21,6 @@ MUST_CHECK bool guarded_file_detach(Pool *pool, GuardedFile *file, Error *error)
  * only a prefix of what was written; `*aside` is otherwise NULL. */
 MUST_CHECK bool guarded_file_restore(Pool *pool, GuardedFile *file, const char **aside, Error *error);
 
-MUST_CHECK bool guarded_file_append(GuardedFile *file, const char *text, Error *error);
+MUST_CHECK bool guarded_file_append(GuardedFile *file, Text text, Error *error);
 
 MUST_CHECK bool guarded_file_sync(const GuardedFile *file, Error *error);

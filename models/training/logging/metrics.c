@@ -11,6 +11,7 @@
 #include "core/config/json.h"
 #include "core/text.h"
 #include "data/batch_digest.h"
+#include "models/training/logging/sample_log.h"
 #include "models/weights/checkpoint/metrics_lines.h"
 #include "models/weights/checkpoint/run_folder.h"
 
@@ -218,6 +219,12 @@ json_t *train_metrics_line(const StepMetrics *step)
         json_object_set_new(line, "val_loss", json_real_or_null(step->validation_loss));
         json_object_set_new(line, "val_losses", source_losses_write(step));
     }
+    if (step->validation_failed)
+        json_object_set_new(line, "val_failed", json_true());
+    for (int split = 0; split < SAMPLE_SPLITS; split++)
+        if (step->sample_lines[split].size)
+            json_object_set_new(line, sample_digest_keys[split],
+                                json_string(sample_lines_digest(step->sample_lines[split]).hex));
     if (result->diverged_tensor)
         json_object_set_new(line, "diverged", json_string(result->diverged_tensor));
     return line;
@@ -227,8 +234,8 @@ bool train_metrics_append(TrainMetrics *metrics, const StepMetrics *step, Error 
 {
     Pool pool = {0};
     json_t *line = json_own(&pool, train_metrics_line(step));
-    const char *text = pool_format(&pool, "%s\n", json_format(&pool, line, 0));
-    sha256_update(&metrics->hash, text, (int64_t)strlen(text));
+    Text text = text_of(pool_format(&pool, "%s\n", json_format(&pool, line, 0)));
+    sha256_update(&metrics->hash, text.bytes, text.size);
     bool ok = guarded_file_append(&metrics->file, text, error) &&
               line_to_tensorboard(&metrics->tensorboard, line, calendar_seconds(), error);
     pool_free(&pool);
