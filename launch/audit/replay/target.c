@@ -103,8 +103,13 @@ static bool recipe_open(Replay *replay, const RunCheckpoint *checkpoint, Error *
     Recipe *recipe = &replay->job.recipe;
     const RunCheckpoint *tokenizer_checkpoint = tokenizer_checkpoint_find(run);
     if (!file_check_regular(run->recipe_path, error) ||
-        !recipe_load(replay->pool, run->recipe_path, (StringList){0}, &replay->recorded_recipe, error) ||
-        !recipe_load(replay->pool, run->recipe_path, overrides_list(replay, tokenizer_checkpoint), recipe, error))
+        !recipe_load(replay->pool, run->recipe_path, (StringList){0}, &replay->recorded_recipe, error))
+        return false;
+    /* Only the tokenizer from before the run tells which of the added tokens were new. */
+    const Recipe *recorded = &replay->recorded_recipe;
+    if (recorded->add_tokens.count && recorded->from && !recorded->fork && !checkpoint)
+        tokenizer_checkpoint = NULL;
+    if (!recipe_load(replay->pool, run->recipe_path, overrides_list(replay, tokenizer_checkpoint), recipe, error))
         return false;
     replay->overrides_layout = overrides_touch(overrides, "?(curriculum[.[]*.)parallel[.=]*");
     replay->overrides_numerics = overrides_touch(overrides, "numerics=*") && recipe->numerics != NUMERICS_AUTO;

@@ -66,15 +66,29 @@ Test(add_tokens, a_base_model_learns_to_end_its_reply_with_the_new_token)
     }
 }
 
+static const char *last_fingerprint(const char *run)
+{
+    json_t *metrics = run_metrics(run);
+    return TEXT_AT(json_array_get(metrics, json_array_size(metrics) - 1), "fingerprint");
+}
+
+static void expect_same_end(const char *a, const char *b)
+{
+    cr_expect_str_eq(last_fingerprint(a), last_fingerprint(b), "%s and %s differ", a, b);
+}
+
 Test(add_tokens, a_run_has_the_same_bits_on_other_layouts_across_a_resume_and_in_a_replay)
 {
     shell_ok(TRAIN);
     shell_ok("mpirun -n 4 " TRAIN "--set output=four --set 'parallel={tensor: 2, shard: full}' --stop-after 2");
-    shell_ok("mv base moved && minx-train four/ --set model.from=moved --set parallel=null && mv moved base");
-    cr_expect(json_equal(json_at(run_metrics("run"), "3.fingerprint"), json_at(run_metrics("four"), "3.fingerprint")));
+    shell_ok("mv base moved && minx-train four/recipe.resolved.yaml --set model.from=moved --set parallel=null && mv "
+             "moved base");
+    expect_same_end("run", "four");
     shell_ok("minx-audit verify run && minx-audit replay run --from 0 && minx-audit replay run --from 2");
-    shell_ok("minx-train run/ --set output=locked --locked run/minx.lock && minx-audit diff run locked");
-    shell_ok(TRAIN "--set output=fork --set fork=run/checkpoints/step-00000002 && minx-audit diff run fork");
+    shell_ok(
+        "minx-train run/recipe.resolved.yaml --set output=locked --locked run/minx.lock && minx-audit diff run locked");
+    shell_ok(TRAIN "--set output=fork --set fork=run/checkpoints/step-00000002");
+    expect_same_end("run", "fork");
     expect_exit(shell_run(TRAIN "--set 'model.add_tokens=[\"<|im_end|>\", \"<|im_start|>\", \"<|a|>\"]'"), 2,
                 "model.add_tokens was different");
 }
