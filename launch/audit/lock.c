@@ -10,7 +10,7 @@
 #include "models/lock/run_lock.h"
 
 typedef struct {
-    const char *subject, *fork;
+    const char *subject, *fork, *base;
     StringList overrides;
 } LockSettings;
 
@@ -35,12 +35,13 @@ static bool recipe_lock(const Session *session, const LockSettings *settings, js
            lock_of_run(session_lock_context(session), job, NULL, lock, error);
 }
 
-static bool model_lock(const Session *session, const char *name, json_t **lock, Error *error)
+static bool model_lock(const Session *session, const LockSettings *settings, json_t **lock, Error *error)
 {
     ModelSource source;
     Model model;
     ModelAssets *assets = POOL_NEW(session->pool, ModelAssets, 1);
-    bool opened = model_open(session, (OpenModelOptions){name}, &source, &model, assets, error);
+    bool opened =
+        model_open(session, (OpenModelOptions){settings->subject, settings->base}, &source, &model, assets, error);
     return world_all_ok(session->world, opened, error) &&
            lock_of_model(session_lock_context(session), &source, &model, assets, lock, error);
 }
@@ -51,12 +52,14 @@ static bool lock_run(const Session *session, const void *raw_settings, Error *er
     bool is_recipe = settings->subject && names_a_recipe(settings->subject);
     if (!is_recipe && (settings->fork || settings->overrides.count))
         return FAIL_INPUT(error, "--set and --fork go with a recipe, whose name ends in .yaml, .yml or .json");
+    if (settings->base && (is_recipe || !settings->subject))
+        return FAIL_INPUT(error, "--base goes with an adapter; a recipe has model.base");
     json_t *lock = NULL;
     bool ok = true;
     if (is_recipe)
         ok = recipe_lock(session, settings, &lock, error);
     else if (settings->subject)
-        ok = model_lock(session, settings->subject, &lock, error);
+        ok = model_lock(session, settings, &lock, error);
     else
         lock = lock_of_build(session_lock_context(session));
     if (!ok)
@@ -70,6 +73,7 @@ static const Field options[] = {
      .help = "a recipe (*.yaml), or a model as minx-generate takes it; with neither, the build alone is locked"},
     SET_OPTION(LockSettings),
     {FIELD("--fork", FIELD_STRING, offsetof(LockSettings, fork)), .metavar = "CHECKPOINT", .help = "as for minx-train"},
+    BASE_OPTION(LockSettings, base),
     {0},
 };
 

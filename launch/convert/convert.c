@@ -87,10 +87,13 @@ static bool conversion_open(Conversion *conversion, const Session *session, Erro
     const ConvertSettings *settings = conversion->settings;
     Pool *pool = conversion->pool;
     ModelSource *source = &conversion->source;
-    if (!model_open(session,
-                    (OpenModelOptions){.name = settings->model, .config = settings->config, .needs_tokenizer = true},
-                    source, &conversion->model, &conversion->assets, error) ||
-        !source_match_weights(pool, conversion->log, &conversion->model, source, error) ||
+    OpenModelOptions options = {
+        .name = settings->model, .base = settings->base, .config = settings->config, .needs_tokenizer = true};
+    if (!model_open(session, options, source, &conversion->model, &conversion->assets, error))
+        return false;
+    if (source->lora)
+        return FAIL_INPUT(error, "%s is an adapter, which cannot be converted", source->name);
+    if (!source_match_weights(pool, conversion->log, &conversion->model, source, error) ||
         !source_verify(pool, conversion->log, session->world, source, error))
         return false;
     conversion->stored_types = stored_types_find(conversion);

@@ -17,7 +17,7 @@ static inline StoredType convert_stored_type(int dtype)
 }
 
 typedef struct {
-    const char *model, *out, *config, *to;
+    const char *model, *base, *out, *config, *to;
     int dtype; /* CONVERT_AUTO keeps each tensor's */
     int64_t shard_bytes;
 } ConvertSettings;

@@ -1,13 +1,15 @@
 /* minx-convert: its options and help. */
 #include "launch/convert/convert.h"
 
+#include "launch/common/open_model.h"
+
 #define AT(member) offsetof(ConvertSettings, member)
 
 static const char *const dtypes[] = {"auto", "f32", "bf16", "f16", "int8", "fp8", NULL};
 
 static const Field options[] = {
     {FIELD("MODEL", FIELD_STRING, AT(model)), .required = true,
-     .help = "a Hugging Face folder or hub name, a file of weights, a container, a checkpoint or a run's folder"},
+     .help = "a Hugging Face folder or hub name, a file of weights, an adapter, a container, a checkpoint or a run"},
     {FIELD("OUT", FIELD_STRING, AT(out)), .required = true,
      .help = "a new folder; or for the weights alone, a file that ends in .safetensors, .pt, .pth or .bin"},
     {FIELD("--to", FIELD_STRING, AT(to)), .required = true, .metavar = "FORMAT",
@@ -16,6 +18,7 @@ static const Field options[] = {
      .help = "auto keeps each tensor's type, which after training is f32; int8 and fp8 are for containers"},
     {FIELD("--config", FIELD_STRING, AT(config)), .metavar = "FILE",
      .help = "the config.json for a bare file of weights"},
+    BASE_OPTION(ConvertSettings, base),
     {FIELD("--shard-size", FIELD_SIZE, AT(shard_bytes)), .default_value = "5GB", .metavar = "SIZE",
      .help = "the maximum size of one shard"},
     {0},

@@ -7,6 +7,8 @@
 #include "core/config/json.h"
 #include "core/system/host.h"
 #include "models/training/objectives/objective.h"
+#include "models/weights/sources/adapter.h"
+#include "models/weights/sources/base_record.h"
 #include "parallel/checkpoint/host_slices.h"
 #include "parallel/communicators.h"
 
@@ -136,6 +138,26 @@ static bool pretrained_load(Pool *pool, TrainEngine *engine, Error *error)
     return true;
 }
 
+/* Checks a LoRA job's base against any checkpoint that records one, and notes its record for those to come. */
+static bool base_identify(Pool *pool, TrainEngine *engine, const StartPoint *start, Error *error)
+{
+    const TrainContext *context = &engine->context;
+    const TrainJob *job = context->job;
+    const Checkpoint *recorder = start->checkpoint ? &start->checkpoint->stored : job->base_recorded_in;
+    ModelSource source = job->source;
+    bool matched = source_match_weights(pool, context->log, &job->pretrained_part, &source, error);
+    if (!world_all_ok(context->world, matched, error) ||
+        !source_verify(pool, context->log, context->world, &source, error))
+        return false;
+    const ModelSource *base = source_base(&source);
+    Digest digest;
+    if ((recorder && !base_record_check(context->log, context->world, recorder, base, error)) ||
+        !base_digest(context->log, context->world, base, &digest, error))
+        return false;
+    engine->progress.base = json_own(pool, base_record_write(base, digest));
+    return true;
+}
+
 static void engine_close(void *untyped)
 {
     TrainEngine *engine = untyped;
@@ -157,6 +179,10 @@ bool train_engine_open(Pool *pool, TrainContext context, const StartPoint *start
         .source_losses = POOL_NEW(pool, SourceLoss, recipe->data.names.count),
     };
     pool_defer(pool, engine_close, engine);
+    if (context.job->model.lora && !base_identify(pool, engine, start, error)) {
+        error->is_corrupt = false; /* no earlier checkpoint would mend the base */
+        return false;
+    }
     if (!state_allocate(engine, error))
         return false;
     if (start->checkpoint)

@@ -14,7 +14,12 @@
 #define CHECKPOINT_PARTIAL_SUFFIX ".partial"
 #define CHECKPOINT_REMEDY "; restore it, or move this checkpoint away to use an earlier one"
 
-enum { CHECKPOINT_FORMAT_VERSION = 1 };
+/* A checkpoint states the lowest version that describes it, so that older programs read whatever they can. */
+enum {
+    CHECKPOINT_PLAIN_FORMAT_VERSION = 1,
+    CHECKPOINT_ADAPTER_FORMAT_VERSION = 2, /* it holds an adapter, and only records the base */
+    CHECKPOINT_FORMAT_VERSION = CHECKPOINT_ADAPTER_FORMAT_VERSION,
+};
 
 /* A file as the manifest lists it. */
 typedef struct {

@@ -70,7 +70,7 @@ static bool manifest_write(Pool *pool, const CheckpointWriter *writer, Checkpoin
                 rank, folder);
         json_array_append_new(files, fields_to_json(checkpoint_file_fields, &file));
     }
-    json_t *manifest = json_own(pool, json_pack("{s:i}", "format_version", CHECKPOINT_FORMAT_VERSION));
+    json_t *manifest = json_own(pool, json_pack("{s:i}", "format_version", CHECKPOINT_PLAIN_FORMAT_VERSION));
     json_object_update(manifest, description);
     json_object_set_new(manifest, "assets", assets_to_json(assets));
     json_object_set(manifest, "files", files);

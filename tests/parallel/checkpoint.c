@@ -75,9 +75,9 @@ Test(checkpoint, one_flipped_bit_is_noticed)
 Test(checkpoint, foreign_manifests_are_refused)
 {
     Checkpoint checkpoint;
-    text_put("manifest.json", "{\"format_version\": 2, \"files\": []}");
+    text_put("manifest.json", "{\"format_version\": 3, \"files\": []}");
     expect_refused(checkpoint_open(test_pool(), ".", &checkpoint, test_error()),
-                   "format_version is 2, but this MINX reads only up to 1");
+                   "format_version is 3, but this MINX reads only up to 2");
     text_put("manifest.json",
              "{\"format_version\": 1, \"files\": [{\"name\": \"../x\", \"bytes\": 1, \"sha256\": \"\"}]}");
     expect_refused(checkpoint_open(test_pool(), ".", &checkpoint, test_error()), "outside the checkpoint");

@@ -4,10 +4,9 @@
 #include <string.h>
 
 #include "core/system/host.h"
-#include "models/families/registry.h"
+#include "launch/common/open_model.h"
 #include "models/inference/proofs/codebook.h"
 #include "models/inference/proofs/proof.h"
-#include "models/weights/sources/source.h"
 
 enum {
     MAX_REFERENCE_WEIGHTS = 10000000, /* with more, the reference kernels would need hours */
@@ -49,8 +48,7 @@ static void serve_command_append(Pool *pool, StringList *command, const LocalNod
 static bool model_inspect(const Session *session, const char *name, Model *model, Error *error)
 {
     ModelSource source;
-    if (!source_open(session->pool, session->log, "", name, NULL, &source, error) ||
-        !model_from_config(session->pool, source.config, model, error))
+    if (!model_open(session, (OpenModelOptions){name}, &source, model, POOL_NEW(session->pool, ModelAssets, 1), error))
         return false;
     if (!proof_layer_count(model) || model->hidden_size < CODEBOOK_WIDTH)
         return FAIL_INPUT(error,

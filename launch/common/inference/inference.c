@@ -62,6 +62,7 @@ static bool model_open_and_place(Inference *inference, bool needs_tokenizer, Err
     const Session *session = inference->session;
     OpenModelOptions options = {
         .name = source_pin_revision(session->pool, session->log, session->world, "", inference->settings.model),
+        .base = inference->settings.base,
         .needs_tokenizer = needs_tokenizer,
     };
     if (!model_open(session, options, &inference->source, &inference->model, &inference->assets, error))

@@ -3,10 +3,12 @@
 #pragma once
 
 #include "launch/common/lock_option.h"
+#include "launch/common/open_model.h"
 #include "models/nn/numerics.h"
 
 typedef struct {
     const char *model;
+    const char *base;   /* of an adapter, or NULL */
     const char *locked; /* the path of a lock file, or NULL */
     int64_t tensor, pipeline, expert;
     bool pipeline_uses_all_ranks; /* without --pipeline, that axis takes the ranks that the others leave over */
@@ -25,11 +27,11 @@ static inline bool inference_settings_simulate_ranks(const InferenceSettings *se
     return settings->hardware || settings->ranks;
 }
 
-#define MODEL_ARGUMENT(Settings)                                                                                     \
-    {                                                                                                                \
-        FIELD("MODEL", FIELD_STRING, offsetof(Settings, inference.model)),                                           \
-            .required = true,                                                                                        \
-            .help = "a Hugging Face folder or hub name, a container, a checkpoint, or a run's folder for its newest" \
+#define MODEL_ARGUMENT(Settings)                                                                                  \
+    {                                                                                                             \
+        FIELD("MODEL", FIELD_STRING, offsetof(Settings, inference.model)),                                        \
+            .required = true,                                                                                     \
+            .help = "a Hugging Face folder or hub name, an adapter, a container, a checkpoint, or a run's folder" \
     }
 #define LAYOUT_OPTIONS(Settings)                                                                                    \
     {FIELD("--tensor", FIELD_AUTO, offsetof(Settings, inference.tensor)), .min = 1, .max = 1e6, .metavar = "N",     \
@@ -38,7 +40,7 @@ static inline bool inference_settings_simulate_ranks(const InferenceSettings *se
          .metavar = "N", .help = "the pipeline-parallel size (default 1; for a server, all ranks left)"},           \
         {FIELD("--expert", FIELD_AUTO, offsetof(Settings, inference.expert)), .min = 1, .max = 1e6, .metavar = "N", \
          .help = "the expert-parallel size, for a MoE (default: the least with which it fits)"},                    \
-        LOCKED_OPTION(Settings, inference.locked),                                                                  \
+        BASE_OPTION(Settings, inference.base), LOCKED_OPTION(Settings, inference.locked),                           \
     {                                                                                                               \
         FIELD("--numerics", FIELD_CHOICE, offsetof(Settings, inference.numerics)),                                  \
             .choices = numerics_names, .metavar = "NAME", .help = "the arithmetic"                                  \

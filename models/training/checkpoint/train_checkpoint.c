@@ -6,6 +6,7 @@
 #include "core/config/json.h"
 #include "models/weights/checkpoint/provenance.h"
 #include "models/weights/checkpoint/run_folder.h"
+#include "models/weights/sources/base_record.h"
 
 static const Field manifest_fields[] = {
     {FIELD("step", FIELD_INTEGER, offsetof(TrainCheckpoint, step)), .required = true, .min = 1, .max = 1e15},
@@ -150,6 +151,10 @@ json_t *train_checkpoint_build_manifest(const TrainJob *job, const TrainPlan *pl
     json_object_set_new(manifest, "positions", positions_write(&recipe->data, positions));
     json_object_set(manifest, "forked_from", progress->forked_from ? progress->forked_from : json_null());
     json_object_set(manifest, "started_from", progress->started_from ? progress->started_from : json_null());
+    if (progress->base) {
+        json_object_set_new(manifest, "format_version", json_integer(CHECKPOINT_ADAPTER_FORMAT_VERSION));
+        json_object_set(manifest, BASE_KEY, progress->base);
+    }
     json_object_set_new(manifest, "tokenizer", json_string(model_assets_tokenizer_id(&job->assets)));
     json_object_set_new(manifest, "operator_versions", provenance_operator_versions());
     json_object_set_new(manifest, "layout", fields_to_json(parallel_fields, &plan->stages[stage].layout.parallel));

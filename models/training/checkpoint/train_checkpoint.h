@@ -12,6 +12,7 @@ typedef struct {
     SourcePosition *origin; /* [sources]: where each source stood before step 1, which in a fork is not its beginning */
     json_t *forked_from;    /* NULL unless the run is a fork */
     json_t *started_from;   /* NULL unless its first weights were a pretrained model's */
+    json_t *base;           /* NULL unless it trains an adapter */
 } TrainProgress;
 
 /* The members from `step` to `started_from` are the manifest's keys. */

@@ -16,8 +16,9 @@ typedef struct {
     ModelAssets assets;
     Tokens added_token_ids;    /* of the recipe's `model.add_tokens`; empty until the tokenizer is open */
     const json_t *locked_data; /* on rank 0, the `data` of a lock that the job will be compared with; or NULL */
-    Digest curriculum_hash;    /* covers all that decides the batches and the updates, but no path and no layout */
-    bool model_only;           /* the tokenizer and the data have not been opened */
+    const Checkpoint *base_recorded_in; /* a replay's checkpoint of a LoRA run, whose base the job must have; or NULL */
+    Digest curriculum_hash; /* covers all that decides the batches and the updates, but no path and no layout */
+    bool model_only;        /* the tokenizer and the data have not been opened */
 } TrainJob;
 
 /* Collective. Reads a recipe and resolves it. It changes no file but those of the hub's cache and the token caches. */

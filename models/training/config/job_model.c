@@ -9,39 +9,9 @@
 #include "models/families/registry.h"
 #include "models/training/config/freeze.h"
 #include "models/training/config/job_generation.h"
+#include "models/training/config/job_source.h"
 #include "models/training/config/job_tokens.h"
 #include "models/training/config/job_vision.h"
-
-/* Opens the run's own newest checkpoint, and returns the name of the model that the run started from, or NULL. */
-static const char *own_checkpoint_open(Pool *pool, Log *log, const char *run, ModelSource *source)
-{
-    if (!path_is_folder(run) || !source_open(pool, log, "", run, NULL, source, &(Error){0}))
-        return NULL;
-    const Node *name = node_get(node_get(source->checkpoint.manifest, "started_from"), "model");
-    return name ? name->text : NULL;
-}
-
-/* A run that has a checkpoint no longer needs its pretrained model, so it goes on if that has vanished. */
-static bool pretrained_open(Pool *pool, Log *log, TrainJob *job, Error *error)
-{
-    Recipe *recipe = &job->recipe;
-    const Node *from = node_get(recipe->model_node, "from");
-    if (source_open(pool, log, from->folder, recipe->from, NULL, &job->source, error)) {
-        recipe->from = source_pinned_name(pool, &job->source);
-        return true;
-    }
-    ModelSource own;
-    const char *started_from = own_checkpoint_open(pool, log, recipe->output, &own);
-    if (!started_from) {
-        node_prefix_path(from, error);
-        return false;
-    }
-    log_notice(log, "going on without model.from: %s", error->message);
-    job->source = own;
-    job->source.name = started_from;
-    recipe->from = started_from;
-    return true;
-}
 
 /* An inner config, such as text_config, keeps the keys that are not named. */
 static void keys_override(Pool *pool, Node *config, const Node *overrides)
@@ -216,11 +186,11 @@ bool job_open_model(Pool *pool, Log *log, TrainJob *job, Error *error)
 {
     const Node *config = job->recipe.config;
     if (job->recipe.from) {
-        if (!pretrained_open(pool, log, job, error))
+        if (!job_open_source(pool, log, job, error))
             return false;
         config = config ? config_override(pool, job->source.config, config, error) : job->source.config;
     }
-    return config && job_build_model(pool, job, config, error);
+    return config && job_adopt_adapter(pool, job, config, error) && job_build_model(pool, job, config, error);
 }
 
 bool job_open_tokenizer(Pool *pool, Log *log, TrainJob *job, Error *error)

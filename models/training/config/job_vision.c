@@ -9,6 +9,7 @@
 #include "models/families/registry.h"
 #include "models/training/config/job_model.h"
 #include "models/weights/assets/processor_config.h"
+#include "models/weights/sources/adapter.h"
 
 enum { MAX_BATCH_ROWS = 1 << 30, CLASSIFIER_PARAMETERS = 2 };
 
@@ -103,9 +104,7 @@ bool job_resolve_labels(Pool *pool, TrainJob *job, Error *error)
 
 Model job_pretrained_part(Pool *pool, const TrainJob *job)
 {
-    Model part = job->model;
-    if (part.lora)
-        part.parameter_count = part.lora->base_parameter_count;
+    Model part = job->source.lora ? job->model : model_without_adapter(&job->model);
     Model pretrained;
     if (!job->recipe.from || !vision_is_classifier(part.vision) ||
         !model_from_config(pool, job->source.config, &pretrained, &(Error){0}))

@@ -51,6 +51,7 @@ static const Field validation_fields[] = {
 
 static const Field model_fields[] = {
     {FIELD("from", FIELD_STRING, offsetof(Recipe, from))},
+    {FIELD("base", FIELD_STRING, offsetof(Recipe, base))},
     {FIELD("config", FIELD_NODE, offsetof(Recipe, config))},
     {FIELD("freeze", FIELD_NODE, offsetof(Recipe, freeze))},
     {FIELD("add_tokens", FIELD_NODE, offsetof(Recipe, add_tokens_node))},
@@ -116,6 +117,8 @@ bool recipe_read(Pool *pool, const Node *root, Recipe *recipe, Error *error)
         return false;
     if (!recipe->config && !recipe->from)
         return FAIL_NODE(recipe->model_node, error, "needs the key 'config' or 'from'");
+    if (recipe->base && !recipe->from)
+        return FAIL_NODE(node_get(recipe->model_node, "base"), error, "needs an adapter as `from`");
     const Node *checkpoint_node = node_get(root, "checkpoint");
     if (!node_get(checkpoint_node, "every") && !node_get(checkpoint_node, "every_minutes"))
         recipe->checkpoint.every_minutes = DEFAULT_CHECKPOINT_MINUTES;

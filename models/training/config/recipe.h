@@ -41,6 +41,7 @@ typedef struct {
     int64_t seed;
     NumericsChoice numerics;
     const char *from;       /* the pretrained model to fine-tune, or NULL */
+    const char *base;       /* where `from` is an adapter: its base, or NULL for the one that it names */
     const Node *config;     /* the model's config; with `from`, only the keys to override, or NULL */
     const Node *freeze;     /* the patterns for model_freeze, or NULL */
     const LoraConfig *lora; /* NULL to train the model's own weights */

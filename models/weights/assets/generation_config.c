@@ -105,6 +105,8 @@ bool generation_config_load(Pool *pool, const ModelSource *source, json_t **gene
 {
     const Node *config = source->config;
     const char *path = path_join(pool, source->folder, GENERATION_CONFIG_FILE);
+    if (source->peft && source->base && path_is_absent(path))
+        return generation_config_load(pool, source->base, generation, error);
     Node *root = NULL;
     if (!path_is_absent(path) && !json_read(pool, path, &root, error))
         return false;

@@ -37,6 +37,55 @@ static bool byte_tokenizer_load(Pool *pool, const char *folder, TokenizerOptions
     return true;
 }
 
+/* Loads the tokenizer in a source's own folder, if there is one. */
+static bool own_tokenizer_load(Pool *pool, const ModelSource *source, const char *model_type, ModelAssets *assets,
+                               Error *error)
+{
+    TokenizerOptions options = {.model_type = model_type,
+                                .ignore_model_config = source->checkpoint.manifest || source->container};
+    const char *folder = source->folder[0] ? source->folder : ".";
+    *assets = (ModelAssets){.generation_config = json_own(pool, json_object())};
+    if (source_uses_byte_tokenizer(source))
+        return byte_tokenizer_load(pool, folder, options, assets, error);
+    return !tokenizer_exists_in(folder) || tokenizer_load(pool, folder, options, assets, error);
+}
+
+/* Finds the chat template in a folder that has no tokenizer. */
+static bool lone_template_read(Pool *pool, const char *folder, const char **template, Error *error)
+{
+    const char *file = path_join(pool, folder, CHAT_TEMPLATE_FILE);
+    const char *config_file = path_join(pool, folder, "tokenizer_config.json");
+    Text text = {0};
+    Node *config = NULL;
+    bool ok = path_is_absent(file) ? path_is_absent(config_file) || json_read(pool, config_file, &config, error)
+                                   : text_read(pool, file, DOCUMENT_MAX_BYTES, &text, error);
+    const Node *given = node_get(config, "chat_template");
+    *template = text.bytes;
+    return ok && (!given || field_read(given, &(Field){.type = FIELD_STRING}, (void *)template, error));
+}
+
+/* The tokenizer and the chat template in PEFT's folder each win over the base's. */
+static bool adapter_tokenizer_load(Pool *pool, const ModelSource *source, const char *model_type, ModelAssets *assets,
+                                   Error *error)
+{
+    if (!own_tokenizer_load(pool, source, model_type, assets, error))
+        return false;
+    if (assets->tokenizer.chat_template || assets->tokenizer.tool_use_template)
+        return true;
+    const char *template = NULL;
+    ModelAssets base;
+    if (!assets->has_tokenizer) {
+        if (!own_tokenizer_load(pool, source->base, model_type, assets, error) ||
+            !lone_template_read(pool, source->folder, &template, error))
+            return false;
+    } else if (own_tokenizer_load(pool, source->base, model_type, &base, &(Error){0})) {
+        template = base.tokenizer.chat_template;
+    }
+    if (template && assets->has_tokenizer)
+        tokenizer_set_chat_template(pool, &assets->tokenizer, template);
+    return true;
+}
+
 /* `model_type` is that of the model that will use the assets, or NULL for the source's own. */
 static bool assets_load(Pool *pool, const ModelSource *source, const char *model_type, bool needs_tokenizer,
                         ModelAssets *assets, Error *error)
@@ -45,13 +94,9 @@ static bool assets_load(Pool *pool, const ModelSource *source, const char *model
     const Node *own_type = node_get(source->config, "model_type");
     if (!model_type && own_type)
         model_type = own_type->text;
-    TokenizerOptions options = {.model_type = model_type, .ignore_model_config = manifest || source->container};
-    const char *folder = source->folder[0] ? source->folder : ".";
-    *assets = (ModelAssets){.generation_config = json_own(pool, json_object())};
-    if (source_uses_byte_tokenizer(source) && !byte_tokenizer_load(pool, folder, options, assets, error))
-        return false;
-    if (!assets->has_tokenizer && tokenizer_exists_in(folder) &&
-        !tokenizer_load(pool, folder, options, assets, error) && needs_tokenizer)
+    bool loaded = source->peft && source->base ? adapter_tokenizer_load(pool, source, model_type, assets, error)
+                                               : own_tokenizer_load(pool, source, model_type, assets, error);
+    if (!loaded && (needs_tokenizer || assets->has_tokenizer))
         return false;
     if (!generation_config_load(pool, source, &assets->generation_config, error))
         return false;

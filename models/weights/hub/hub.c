@@ -30,6 +30,8 @@ static const char *const optional_files[] = {"special_tokens_map.json",
                                              NULL};
 static const char *const tokenizer_files[] = {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", NULL};
 
+const char *const adapter_weight_file_names[] = {"adapter_model.safetensors", "adapter_model.bin", NULL};
+
 /* Every model, tokenizer or adapter has one of these, so asking for them finds the commit on a mirror that has no
  * API. */
 static const char *const probe_files[] = {
@@ -212,6 +214,11 @@ static bool weights_fetch(HubFetch *fetch, Error *error)
 
 static bool files_fetch(HubFetch *fetch, Error *error)
 {
+    if (fetch->file_set == HUB_ADAPTER_FILES)
+        return first_available_fetch(fetch, adapter_weight_file_names, error) &&
+               (first_cached(fetch, adapter_weight_file_names) ||
+                FAIL_INPUT(error, "it has an " ADAPTER_CONFIG_FILE " but no %s or %s", adapter_weight_file_names[0],
+                           adapter_weight_file_names[1]));
     return fetch->file_set == HUB_CONFIG_FILES ? config_files_fetch(fetch, error) : weights_fetch(fetch, error);
 }
 
@@ -274,7 +281,8 @@ static bool cache_fall_back(const HubFetch *fetch, bool cache_is_usable, Error *
 static bool weights_are_cached(HubFetch fetch)
 {
     fetch.online = false;
-    return weights_fetch(&fetch, &(Error){0});
+    fetch.file_set = file_is_cached(&fetch, ADAPTER_CONFIG_FILE) ? HUB_ADAPTER_FILES : HUB_WEIGHT_FILES;
+    return files_fetch(&fetch, &(Error){0});
 }
 
 /* A branch moves away from a commit whose weights are cached only once the new commit's are too. Otherwise a dry run or
@@ -283,7 +291,8 @@ static void ref_update(const HubFetch *fetch, const HubFetch *before)
 {
     const char *cached_commit = before->cache.commit;
     if (cached_commit && strcmp(cached_commit, fetch->cache.commit) != 0 &&
-        first_cached(before, hf_weight_file_names) && !weights_are_cached(*fetch))
+        (first_cached(before, hf_weight_file_names) || first_cached(before, adapter_weight_file_names)) &&
+        !weights_are_cached(*fetch))
         hub_cache_defer_ref(&fetch->cache, fetch->revision, cached_commit);
     else
         hub_cache_move_ref(&fetch->cache, fetch->revision);
@@ -348,7 +357,7 @@ bool hub_fetch(Pool *pool, Log *log, const char *name, HubFileSet file_set, HubM
                       .file_set = file_set};
     fetch.cache = hub_cache_open(&scratch, fetch.name, fetch.revision);
     bool ok = fetch_run(&fetch, error);
-    if (ok && file_set == HUB_WEIGHT_FILES)
+    if (ok && file_set != HUB_CONFIG_FILES)
         hub_cache_apply_deferred_ref(&fetch.cache);
     if (ok)
         *model = (HubModel){fetch.name, pool_format(pool, "%s", fetch.cache.commit),

@@ -8,9 +8,13 @@
 
 #define ADAPTER_CONFIG_FILE "adapter_config.json"
 
+/* The names that PEFT gives an adapter's weights, in the order of its preference, and then NULL. */
+extern const char *const adapter_weight_file_names[];
+
 typedef enum {
-    HUB_CONFIG_FILES, /* the config, the generation config, the tokenizer's files and the chat template */
-    HUB_WEIGHT_FILES, /* one set of weights, for a commit whose config files have been fetched */
+    HUB_CONFIG_FILES,  /* the config, the generation config, the tokenizer's files and the chat template */
+    HUB_WEIGHT_FILES,  /* one set of weights, for a commit whose config files have been fetched */
+    HUB_ADAPTER_FILES, /* likewise an adapter's weights */
 } HubFileSet;
 
 typedef struct {

@@ -71,7 +71,12 @@ static Digest tensors_hash(Pool *pool, HashPipeline *pipeline, NamedTensors tens
 bool weights_digest(Log *log, const World *world, const Model *model, ModelSource source, Digest *digest, Error *error)
 {
     Pool pool = {0};
-    NamedTensors tensors = model_named_tensors(&pool, model);
+    NamedTensors all = model_named_tensors(&pool, model);
+    NamedTensors tensors = {all.items};
+    for (int i = 0; i < all.count; i++)
+        if (!source.lora || !all.items[i].spec->in_base)
+            tensors.items[tensors.count++] = all.items[i];
+    source.base = NULL;
     qsort(tensors.items, (size_t)tensors.count, sizeof *tensors.items, tensors_compare);
     HashPipeline pipeline = {
         .world = world,

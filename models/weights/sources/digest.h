@@ -5,6 +5,6 @@
 #include "models/weights/sources/source.h"
 
 /* Opens the weights and hashes them all, each rank some rows of every tensor. A checkpoint should have been verified or
- * indexed, or else each rank verifies all of it. Collective. */
+ * indexed, or else each rank verifies all of it. Of an adapter only its own tensors count. Collective. */
 MUST_CHECK bool weights_digest(Log *log, const World *world, const Model *model, ModelSource source, Digest *digest,
                                Error *error);

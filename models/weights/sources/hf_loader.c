@@ -26,7 +26,7 @@ static const char *shape_text(Pool *pool, const StoredTensor *tensor)
     return text;
 }
 
-static bool shape_check(Pool *pool, StoredTensor wanted, const StoredTensor *stored, Error *error)
+bool hf_loader_check_shape(Pool *pool, StoredTensor wanted, const StoredTensor *stored, Error *error)
 {
     if (strcmp(shape_text(pool, stored), shape_text(pool, &wanted)) != 0)
         return FAIL_INPUT(error, "%s: %s has the shape [%s], but the config asks for [%s]", stored->path, stored->name,
@@ -59,8 +59,8 @@ static bool tied_copy_check(Pool *pool, const HfTensor *hf, const StoredTensor *
                             Error *error)
 {
     bool same = false;
-    return shape_check(pool, hf_tensor_stored_shape(hf), original, error) &&
-           shape_check(pool, hf_tensor_stored_shape(hf), copy, error) &&
+    return hf_loader_check_shape(pool, hf_tensor_stored_shape(hf), original, error) &&
+           hf_loader_check_shape(pool, hf_tensor_stored_shape(hf), copy, error) &&
            tensors_compare(original, copy, &same, error) &&
            (same || FAIL_INPUT(error, "%s: %s differs from %s, though %s", copy->path, copy->name, original->name,
                                strstr(copy->name, "lm_head") ? "the config ties them; set tie_word_embeddings to false"
@@ -123,7 +123,7 @@ bool hf_loader_match(Pool *pool, const Schema *schema, const TensorFile *file, c
                               file->tensors[0].name);
         if (!(*stored)[i])
             return FAIL_INPUT(error, TENSOR_MISSING, file->path, hf->name);
-        if (!shape_check(pool, whole ? whole_shape(hf) : hf_tensor_stored_shape(hf), (*stored)[i], error))
+        if (!hf_loader_check_shape(pool, whole ? whole_shape(hf) : hf_tensor_stored_shape(hf), (*stored)[i], error))
             return false;
     }
     for (int i = 0; i < file->count; i++)

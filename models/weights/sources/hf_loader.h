@@ -16,6 +16,9 @@ void hf_loader_rename(Pool *pool, const Schema *schema, TensorFile *file);
 MUST_CHECK bool hf_loader_match(Pool *pool, const Schema *schema, const TensorFile *file, const StoredTensor ***stored,
                                 Error *error);
 
+/* Checks that a file's tensor has the wanted shape, and a type that can be read. */
+MUST_CHECK bool hf_loader_check_shape(Pool *pool, StoredTensor wanted, const StoredTensor *stored, Error *error);
+
 /* Fills a slice on any device from the tensors that hf_loader_match found. */
 MUST_CHECK bool hf_loader_read_slice(const Schema *schema, const StoredTensor *const *stored, Backend *backend,
                                      const Slice *slice, Error *error);

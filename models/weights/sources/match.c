@@ -1,12 +1,15 @@
 /* Matches a source's weights with a model, by their names, shapes and dtypes, and verifies their digests. */
 
+#include <stdio.h>
 #include <string.h>
 
 #include "core/config/json.h"
 #include "core/text.h"
 #include "models/families/registry.h"
 #include "models/weights/container/shard_map.h"
+#include "models/weights/sources/adapter.h"
 #include "models/weights/sources/added_rows.h"
+#include "models/weights/sources/base_record.h"
 #include "models/weights/sources/hf_loader.h"
 #include "models/weights/sources/source.h"
 
@@ -47,9 +50,10 @@ static bool config_match(Pool *pool, const ModelSource *source, const Model *dec
 
 static bool checkpoint_match(Pool *pool, const ModelSource *source, const Model *model, Error *error)
 {
+    ModelSource recorded = *source;
+    recorded.config = node_get(source->checkpoint.manifest, "config");
     Model declared;
-    return model_from_config(pool, node_get(source->checkpoint.manifest, "config"), &declared, error) &&
-           config_match(pool, source, &declared, model, error);
+    return source_build_model(pool, &recorded, &declared, error) && config_match(pool, source, &declared, model, error);
 }
 
 const Node *source_recorded_types(const ModelSource *source)
@@ -87,12 +91,54 @@ static bool fp8_scales_attach(Pool *pool, const Node *config, TensorFile *file, 
     return tensor_file_attach_fp8_scales(pool, file, block, error);
 }
 
+/* Sets the source's model and schema, and makes every type f32. */
+static void source_bind(Pool *pool, const Model *model, ModelSource *source)
+{
+    Model *base = POOL_NEW(pool, Model, 1);
+    const Model *stored = added_rows_match(pool, model, source);
+    *base = model_without_adapter(stored);
+    source->model = source->lora ? stored : base;
+    source->schema = schema_bind(pool, base);
+    source->stored_types = POOL_NEW(pool, StoredType, source->schema.count);
+}
+
+typedef bool WeightsMatch(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
+
+/* The base has its own vocabulary, which the adapter's may exceed or, where it holds all tables, fall short of. */
+static bool base_match(Pool *pool, Log *log, ModelSource *adapter, WeightsMatch *match, Error *error)
+{
+    ModelSource *base = POOL_NEW(pool, ModelSource, 1);
+    *base = *adapter->base;
+    adapter->base = base;
+    Model own, adapted;
+    if (model_from_config(pool, base->config, &own, &(Error){0}) &&
+        model_from_config(pool, adapter->config, &adapted, &(Error){0}))
+        base->added_rows.missing = adapted.vocab_size - own.vocab_size;
+    return match(pool, log, adapter->model, base, error);
+}
+
+static bool adapter_match(Pool *pool, Log *log, const Model *model, ModelSource *source, WeightsMatch *match_base,
+                          Error *error)
+{
+    source_bind(pool, model, source);
+    source->adapter_tensors = json_own(pool, json_object());
+    NamedTensors tensors = model_named_tensors(pool, source->model);
+    for (int i = 0; i < tensors.count; i++)
+        if (!tensors.items[i].spec->in_base)
+            json_object_set_new(source->adapter_tensors, tensors.items[i].part.name, json_true());
+    bool ok = source->peft ? peft_reader_open(pool, source->model, &source->schema, &source->peft->file,
+                                              &source->peft_reader, error)
+                           : checkpoint_match(pool, source, source->model, error);
+    return ok && (!source->base || base_match(pool, log, source, match_base, error));
+}
+
 bool source_match_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
 {
+    if (source->lora)
+        return adapter_match(pool, log, model, source, source_match_weights, error);
     TensorFile *file = POOL_NEW(pool, TensorFile, 1);
-    model = added_rows_match(pool, model, source);
-    source->schema = schema_bind(pool, model);
-    source->stored_types = POOL_NEW(pool, StoredType, source->schema.count);
+    source_bind(pool, model, source);
+    model = source->model;
     recorded_types_read(source);
     if (source->container)
         return container_match_model(source->container, model, &source->schema, error);
@@ -110,8 +156,9 @@ bool source_match_weights(Pool *pool, Log *log, const Model *model, ModelSource 
 
 bool source_open_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
 {
+    Container *container = source_base(source)->container;
     return source_match_weights(pool, log, model, source, error) &&
-           (!source->container || container_verify(log, source->container, VERIFY_UNLESS_RECORDED, error));
+           (!container || container_verify(log, container, VERIFY_UNLESS_RECORDED, error));
 }
 
 /* The hub's cache may have only some of the shards. */
@@ -124,21 +171,21 @@ static bool weights_are_present(Pool *pool, const ModelSource *source)
 
 bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error)
 {
+    if (source->lora)
+        return adapter_match(pool, log, model, source, source_assume_weights, error);
     if (source->container || source->checkpoint.manifest || !path_is_folder(source->path) ||
         weights_are_present(pool, source))
         return source_match_weights(pool, log, model, source, error);
     StoredType type =
         node_get(source->config, "quantization_config") ? STORED_F32 : hf_config_dtype(source->config, STORED_F32);
-    model = added_rows_match(pool, model, source);
-    source->schema = schema_bind(pool, model);
-    source->stored_types = POOL_NEW(pool, StoredType, source->schema.count);
+    source_bind(pool, model, source);
     for (int i = 0; i < source->schema.count; i++)
         source->stored_types[i] = type;
     /* The source's config may be invalid until a recipe's overrides mend it. */
     Model declared;
     Error ignored;
     return !model_from_config(pool, source->config, &declared, &ignored) ||
-           config_match(pool, source, &declared, model, error);
+           config_match(pool, source, &declared, source->model, error);
 }
 
 /* The ranks of each host share the work among themselves, since another host may have other copies of the files. */
@@ -166,8 +213,37 @@ static bool container_verify_by_host(Log *log, const World *world, Container *co
     return world_all_ok(world, container_verify(log, container, VERIFY_UNLESS_RECORDED, error), error);
 }
 
+/* A branch of the hub may move while the ranks look it up. */
+static bool revisions_agree(const World *world, const ModelSource *base, Error *error)
+{
+    char of_rank_0[64] = "";
+    const char *own = base->revision ? base->revision : "";
+    snprintf(of_rank_0, sizeof of_rank_0, "%s", own);
+    world_broadcast(world, 0, of_rank_0, sizeof of_rank_0);
+    bool ok = strcmp(own, of_rank_0) == 0 ||
+              FAIL_INPUT(error, "the ranks have found different commits of %s; name one as NAME@COMMIT", base->name);
+    return world_all_ok(world, ok, error);
+}
+
+static bool adapter_verify(Pool *pool, Log *log, const World *world, const ModelSource *source, Error *error)
+{
+    bool ok = false;
+    if (source->peft) {
+        const TensorFile *file = &source->peft->file;
+        ok = world_all_ok(world, stored_file_verify(file->tensors, 0, 1, error), error);
+    } else {
+        ok = checkpoint_verify(world, &source->checkpoint, error);
+    }
+    if (!ok || !source->base)
+        return ok;
+    return revisions_agree(world, source->base, error) && source_verify(pool, log, world, source->base, error) &&
+           (source->peft || base_record_check(log, world, &source->checkpoint, source->base, error));
+}
+
 bool source_verify(Pool *pool, Log *log, const World *world, const ModelSource *source, Error *error)
 {
+    if (source->lora)
+        return adapter_verify(pool, log, world, source, error);
     if (source->container)
         return container_verify_by_host(log, world, source->container, error);
     if (source->checkpoint.manifest)
@@ -177,6 +253,9 @@ bool source_verify(Pool *pool, Log *log, const World *world, const ModelSource *
 
 StoredType source_stored_type(const ModelSource *source, const char *name)
 {
+    source = source_holding(source, name);
+    if (source->lora)
+        return STORED_F32;
     Range pieces = schema_tensors_of_part(&source->schema, name);
     for (int64_t i = pieces.first; i < range_end(pieces); i++)
         if (source->stored_types[i] != source->stored_types[pieces.first])

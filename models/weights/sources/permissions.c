@@ -5,6 +5,8 @@ Permissions source_permissions(Pool *pool, const ModelSource *source, const char
 {
     StringList paths = {0};
     POOL_APPEND(pool, paths.items, paths.count, source->path);
+    if (source->peft)
+        POOL_APPEND(pool, paths.items, paths.count, source->peft->file.path);
     for (int i = 0; source->hf_tensors && i < source->schema.count; i++)
         POOL_APPEND(pool, paths.items, paths.count, source->hf_tensors[i]->path);
     for (int i = 0; source->container && i < source->container->file_count; i++)
@@ -12,7 +14,8 @@ Permissions source_permissions(Pool *pool, const ModelSource *source, const char
     for (int i = 0; i < source->checkpoint.file_count; i++)
         POOL_APPEND(pool, paths.items, paths.count, path_join(pool, source->folder, source->checkpoint.files[i].name));
     /* A home folder that keeps others out of the hub's cache says nothing about a model in it. */
-    return permissions_inherit(paths, source->revision ? source->folder : destination);
+    Permissions own = permissions_inherit(paths, source->revision ? source->folder : destination);
+    return source->base ? permissions_intersect(own, source_permissions(pool, source->base, destination)) : own;
 }
 
 void source_permissions_log(Log *log, Permissions permissions, const char *derived)

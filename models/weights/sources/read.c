@@ -1,15 +1,38 @@
 /* Reads the values of a matched source, whatever its format. */
+#include <string.h>
+
 #include "kernels/reference/reference.h"
 #include "models/nn/weights.h"
 #include "models/weights/container/shard_map.h"
+#include "models/weights/sources/adapter.h"
 #include "models/weights/sources/added_rows.h"
 #include "models/weights/sources/hf_loader.h"
 #include "models/weights/sources/source.h"
+
+/* Reads each slice from the adapter's own files, or from its base. */
+static bool adapter_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error)
+{
+    Pool pool = {0};
+    SliceList own = {0}, of_base = {0};
+    for (const Slice *slice = slices.items; slice < slices.items + slices.count; slice++) {
+        SliceList *list = source_holding(source, strchr(slice->name, '/') + 1) == source ? &own : &of_base;
+        POOL_APPEND(&pool, list->items, list->count, *slice);
+    }
+    bool ok = !of_base.count || source_read(source->base, backend, of_base, error);
+    for (int i = 0; ok && source->peft && i < own.count; i++)
+        ok = peft_reader_read(source->peft_reader, backend, &own.items[i], error);
+    if (ok && !source->peft && own.count)
+        ok = checkpoint_read(backend, &source->checkpoint, own, error);
+    pool_free(&pool);
+    return ok;
+}
 
 bool source_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error)
 {
     if (source->added_rows.missing || source->added_rows.averaged.count)
         return added_rows_read(source, backend, slices, error);
+    if (source->lora)
+        return adapter_read(source, backend, slices, error);
     if (source->checkpoint.manifest)
         return checkpoint_read(backend, &source->checkpoint, slices, error);
     bool ok = true;

@@ -7,6 +7,7 @@
 #include "data/tokenizers/tokenizer.h"
 #include "models/weights/checkpoint/run_folder.h"
 #include "models/weights/hub/hub.h"
+#include "models/weights/sources/adapter.h"
 
 bool source_locate(Pool *pool, Log *log, const char *base, const char *name, ModelSource *source, Error *error)
 {
@@ -65,7 +66,7 @@ static bool checkpoint_source_open(Pool *pool, ModelSource *source, Error *error
         return false;
     source->path = source->folder;
     source->config = node_get(source->checkpoint.manifest, "config");
-    return true;
+    return manifest_read_lora(pool, source->checkpoint.manifest, &source->lora, error);
 }
 
 bool source_open_hf_weights(Pool *pool, Log *log, const ModelSource *source, TensorFile *file, Error *error)
@@ -98,21 +99,6 @@ bool hf_config_load(Pool *pool, const char *path, Node **config, Error *error)
     return json_read(pool, path_is_folder(path) ? path_join(pool, path, CONFIG_FILE) : path, config, error);
 }
 
-/* Refuses a PEFT (LoRA) adapter, which transformers would apply. A base model's file that is named directly is
- * accepted. */
-static bool adapter_check_absent(Pool *pool, const ModelSource *source, Error *error)
-{
-    const char *base = hf_folder_find_weights(pool, source->folder);
-    if (path_is_absent(path_join(pool, source->folder, ADAPTER_CONFIG_FILE)) ||
-        !(path_is_folder(source->path) || strstr(source->path + strlen(source->folder), "adapter_model.")))
-        return true;
-    return FAIL_INPUT(error,
-                      "%s holds an adapter (" ADAPTER_CONFIG_FILE
-                      "), which is not supported; merge it into its model with PEFT's merge_and_unload%s%s",
-                      source->revision ? source->name : source->folder,
-                      base ? ", or for the model without it, name " : "", base ? base : "");
-}
-
 bool source_has_digests(const ModelSource *source)
 {
     return path_is_container(source->path) || path_is_run_or_checkpoint(source->path);
@@ -137,6 +123,7 @@ bool source_open(Pool *pool, Log *log, const char *base, const char *name, const
 {
     if (!source_locate(pool, log, base, name, source, error))
         return false;
+    source->digest = POOL_NEW(pool, Digest, 1);
     if (path_is_container(source->path)) {
         source->container = POOL_NEW(pool, Container, 1);
         if (!container_open(pool, source->folder, source->container, error))
@@ -149,8 +136,13 @@ bool source_open(Pool *pool, Log *log, const char *base, const char *name, const
         return true; /* its manifest has the config */
 
     bool is_hf = !is_checkpoint && !source->container;
-    if (is_hf && !adapter_check_absent(pool, source, error))
-        return false;
+    if (is_hf && source_is_peft_adapter(source)) {
+        is_hf = false;
+        if (!adapter_open_peft(pool, log, source, error))
+            return false;
+    }
+    if (source->peft && !config)
+        return true; /* its base has the config */
     if (!config && !config_check_present(pool, source, error))
         return false;
     Node *root = NULL;

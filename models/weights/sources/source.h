@@ -1,7 +1,7 @@
 /* A model source is what users give as MODEL, like the argument of from_pretrained: a Hugging Face folder or hub name,
- * a file of weights, a container, a checkpoint, or a run's folder, which stands for its latest checkpoint. Loading has
- * four steps: source_open reads only the config, which is enough for a plan; source_match_weights finds the tensors;
- * source_verify checks their digests; and source_read fills slices. */
+ * a file of weights, a container, a checkpoint, or a run's folder, which stands for its latest checkpoint. An adapter
+ * (adapter.h) is a source too. Loading has four steps: source_open reads only the config, which is enough for a plan;
+ * source_match_weights finds the tensors; source_verify checks their digests; and source_read fills slices. */
 #pragma once
 
 #include "core/log.h"
@@ -10,6 +10,8 @@
 #include "models/weights/checkpoint/manifest.h"
 #include "models/weights/container/container.h"
 #include "models/weights/formats/tensor_file.h"
+#include "models/weights/sources/peft_config.h"
+#include "models/weights/sources/peft_tensors.h"
 
 #define CONFIG_FILE "config.json"
 
@@ -21,6 +23,12 @@ typedef struct {
 } AddedRows;
 
 typedef struct {
+    PeftConfig config;
+    TensorFile file;
+    const char *frozen_table; /* an embedding or a head that the file holds although it was not trained; or NULL */
+} PeftAdapter;
+
+typedef struct ModelSource {
     const char *name;     /* an absolute path, or a hub name */
     const char *revision; /* the commit, for a hub name; otherwise NULL */
     const char *folder;   /* where its config and its tokenizer lie */
@@ -29,11 +37,21 @@ typedef struct {
     Checkpoint checkpoint; /* its manifest is NULL unless the source is a checkpoint */
     Container *container;  /* NULL unless the source is a container */
     AddedRows added_rows;
+    Digest *digest; /* empty until base_digest fills it; copies of the source share it */
+
+    /* These are NULL unless the source is an adapter. */
+    const LoraConfig *lora;
+    PeftAdapter *peft; /* also NULL for a checkpoint */
+    const struct ModelSource
+        *base; /* source_open_base sets it; without it only the adapter's own tensors can be read */
 
     /* source_match_weights sets the rest. */
-    Schema schema;
+    const Model *model;              /* as the files have it */
+    Schema schema;                   /* it knows no A or B */
     const StoredTensor **hf_tensors; /* [schema's tensor]; NULL unless the files are safetensors or PyTorch's */
     StoredType *stored_types;        /* [schema's tensor]; for a converted model, the dtype that it came in */
+    json_t *adapter_tensors;         /* its keys are the names of those that an adapter holds itself */
+    PeftReader *peft_reader;
 } ModelSource;
 
 /* Locates a model and reads its config. A path is relative to `base`, and wins over a hub name. `config` is the path of
@@ -65,7 +83,8 @@ const char *source_pinned_name(Pool *pool, const ModelSource *source);
 /* Lists the tensors in the source's safetensors or PyTorch files, after downloading them if need be. */
 MUST_CHECK bool source_open_hf_weights(Pool *pool, Log *log, const ModelSource *source, TensorFile *file, Error *error);
 
-/* Downloads the weights if need be, and checks that they are all of the model's tensors and no others. */
+/* Downloads the weights if need be, and checks that they are all of the model's tensors and no others. Only an adapter
+ * has a model's As and Bs. */
 MUST_CHECK bool source_match_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
 
 /* Matches the weights and verifies a container, which cannot be read before that. */
@@ -78,7 +97,8 @@ StoredType hf_config_dtype(const Node *config, StoredType fallback);
  * shapes and the dtype in the source's config. */
 MUST_CHECK bool source_assume_weights(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
 
-/* Checks the digests of a checkpoint or a container, or the checksums of matched files that have any. Collective. */
+/* Checks the digests of a checkpoint or a container, or the checksums of matched files that have any. Of a LoRA
+ * checkpoint it also checks that the base is the recorded one. Collective. */
 MUST_CHECK bool source_verify(Pool *pool, Log *log, const World *world, const ModelSource *source, Error *error);
 
 /* Returns a checkpoint's or container's `stored_types`, the dtypes that its tensors had in transformers' files, or

@@ -75,7 +75,7 @@ Test(train, stops_and_resumes_on_other_layouts_change_nothing)
 
 Test(train, a_stored_checkpoint_of_every_format_still_opens_and_resumes)
 {
-    for (int version = 1; version <= CHECKPOINT_FORMAT_VERSION; version++) {
+    for (int version = 1; version <= CHECKPOINT_PLAIN_FORMAT_VERSION; version++) {
         shell_ok(
             "rm -rf run && mkdir -p run/checkpoints && cp -r \"$FIXTURES/format-%d\" run/checkpoints/step-00000005",
             version);

@@ -80,18 +80,6 @@ Test(model_folders, a_moved_starting_model_is_known_by_all_of_its_weights)
     shell_ok("%s --set model.from=vit-moved --stop-after 2", relabelled);
 }
 
-Test(model_folders, an_adapter_is_refused_with_a_way_to_the_model_without_it)
-{
-    model_copy("llama", "m");
-    text_put("m/adapter_config.json", "{\"peft_type\": \"LORA\"}");
-    expect_exit(shell_run("minx-generate m --ids 1"), 2, "or for the model without it, name m/model.safetensors");
-    expect_exit(shell_run(TUNE "--set model.from=m"), 2, "holds an adapter (adapter_config.json)");
-    shell_ok("minx-generate m/model.safetensors --ids 1 --max-tokens 1");
-    shell_ok("mv m/model.safetensors m/adapter_model.safetensors && rm m/config.json");
-    expect_exit(shell_run("minx-convert m out --to hf"), 2, "holds an adapter");
-    expect_exit(shell_run("minx-convert m/adapter_model.safetensors out --to hf"), 2, "holds an adapter");
-}
-
 static int64_t kv_heads_of(const char *config)
 {
     shell_ok("rm -rf run && minx-train recipe.yaml --stop-after 1 %s", config);
