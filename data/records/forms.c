@@ -95,16 +95,6 @@ static const FormRule *rule_find(const FormReader *reader, const FormRule **name
     return empty;
 }
 
-/* Returns the column as which SFT can read the chosen side of a preference pair. */
-static ColumnId chosen_column_suggest(const FormReader *reader)
-{
-    const json_t *prompt = form_column(reader, COLUMN_PROMPT);
-    bool is_chat = value_is_messages(form_column(reader, COLUMN_CHOSEN));
-    if (prompt && value_is_messages(prompt) == is_chat)
-        return COLUMN_COMPLETION;
-    return is_chat ? COLUMN_MESSAGES : COLUMN_TEXT;
-}
-
 static bool no_form_report(const FormReader *reader, const FormRule *named)
 {
     for (const FormRule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
@@ -119,11 +109,12 @@ static bool no_form_report(const FormReader *reader, const FormRule *named)
                               "this record has no '%s'; in the source's columns, set %s to one of its keys: %s",
                               form_column_name(reader, missing), column_fields[missing].key, form_list_keys(reader));
     }
-    if (form_has_pair(reader))
+    /* Parquet gives null for the columns that SFT does not read. */
+    if (json_object_get(reader->record, "chosen") && json_object_get(reader->record, "rejected"))
         return FAIL_INPUT(reader->error,
                           "this record is a preference pair, and its source is read for SFT. Give its stage objective: "
-                          "dpo, or train on one side with the source's columns: {%s: chosen}",
-                          column_fields[chosen_column_suggest(reader)].key);
+                          "dpo, or train on one side with the source's columns: {completion: chosen} if it follows the "
+                          "prompt, or else {messages: chosen} or {text: chosen}");
     return FAIL_INPUT(reader->error,
                       "this record has no 'text', 'messages' or 'conversations', no 'prompt' with a 'completion', and "
                       "no 'instruction' with an 'output'. Give the source columns: {text: KEY} for documents, or "

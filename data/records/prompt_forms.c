@@ -162,15 +162,17 @@ static bool side_convert(const FormReader *reader, ColumnId column)
 {
     json_t *value = form_column(reader, column);
     form_begin_chat(reader);
-    if (value_is_messages(value))
-        return form_convert_messages(reader, column);
-    if (value_is_message(reader, value))
-        return form_read_json(reader, column, &value) && form_convert_message(reader, value);
-    Text reply;
-    if (!form_read_reply(reader, column, &reply))
-        return false;
-    form_add_message(reader, ROLE_ASSISTANT, reply);
-    return true;
+    if (!value_is_messages(value) && !value_is_message(reader, value)) {
+        Text reply;
+        bool ok = form_read_reply(reader, column, &reply);
+        form_add_message(reader, ROLE_ASSISTANT, reply);
+        return ok;
+    }
+    bool ok = value_is_messages(value) ? form_convert_messages(reader, column)
+                                       : form_read_json(reader, column, &value) && form_convert_message(reader, value);
+    if (!ok)
+        error_prefix(reader->error, "in '%s', ", form_column_name(reader, column));
+    return ok;
 }
 
 static size_t shared_message_count(const json_t *a, const json_t *b)
@@ -205,8 +207,8 @@ static bool side_check(const FormReader *reader, ColumnId column, const json_t *
     const char *name = form_column_name(reader, column);
     if (!starts_with_assistant(messages))
         return FAIL_INPUT(reader->error,
-                          "'%s' must go on from the prompt with the assistant's turn, since a pair compares two "
-                          "replies to the same conversation",
+                          "'%s' must go on from the prompt with the assistant's turn. A pair compares two replies to "
+                          "one conversation, so any messages before them must be exactly the same on both sides",
                           name);
     for (size_t i = 0; i < json_array_size(messages); i++) {
         TrainFlag flag = TRAIN_FLAG_UNSET;
@@ -239,7 +241,7 @@ static bool chat_pair_read(const FormReader *reader, ColumnId column, PairExampl
         form_add_message(reader, ROLE_USER, pair->prompt.prompt);
     if (are_whole || !json_array_size(chat->messages))
         shared_messages_move(reader->pool, pair);
-    if (!json_array_size(chat->messages))
+    if (!json_array_size(chat->messages) && !are_whole)
         return no_shared_prompt_report(reader);
     for (int side = 0; side < PAIR_SIDES; side++)
         if (!side_check(reader, side_columns[side], pair->messages[side]))

@@ -218,10 +218,14 @@ static bool pair_record_encode(Encoding *encoding, json_t *object)
 
 static bool prompt_filter(Encoding *encoding, const Example *prompt)
 {
+    bool is_one_text = !prompt->chat.messages || prompt->form == FORM_ALPACA;
+    if (is_one_text && !prompt->prompt.size) {
+        encoding->record.result = RECORD_EMPTY;
+        return false;
+    }
     if (prompt->chat.messages)
         return messages_filter(encoding, prompt->chat.messages) && template_require(encoding);
-    encoding->record.result = prompt->prompt.size ? RECORD_KEPT : RECORD_EMPTY;
-    return prompt->prompt.size && text_filter(encoding, prompt->prompt);
+    return text_filter(encoding, prompt->prompt);
 }
 
 static bool answers_check(int matches, const json_t *object, Error *error)
@@ -240,7 +244,7 @@ static bool prompt_record_encode(Encoding *encoding, json_t *object)
     encoding->record.form = FORM_PROMPT;
     encoding->record.is_conversation = true;
     Example prompt;
-    Tokens tokens;
+    Tokens tokens = {0};
     if (!bad_unless(encoding, prompt_example_read(pool, form_settings(encoding), object, &prompt, error)) ||
         !prompt_filter(encoding, &prompt) ||
         !bad_unless(encoding, answers_check(encoder->reward_matches, object, error) &&

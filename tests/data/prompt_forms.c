@@ -29,6 +29,8 @@ static const char *first_record(const char *objective, const char *source)
         pool_format(test_pool(), "[" STAGE("steps: 1, sequence_length: 200, batch_size: 1, %s") "]", objective)});
     if (!loaded)
         return pool_format(test_pool(), "error: %s", test_error()->message);
+    cr_expect_eq(loaded->dataset.sources->train.records.count, 1);
+    cr_expect(dataset_has_conversations(&loaded->dataset), "so replies end with the template's end-of-turn token");
     RecordBatch batch = records_at(&loaded->sampler, 1);
     return record_text(&batch, 0);
 }
@@ -128,6 +130,9 @@ Test(prompt_forms, what_is_no_pair_is_refused_with_its_place_and_a_remedy)
         {"", "{`chosen`: [" ASKS "," GOOD "], `rejected`: [" ASKS "," ASKS "," BAD "]}", "'rejected' must go on"},
         {"", "{`prompt`: `Q`, `chosen`: {`role`: `assistant`, `content`: `A`, `weight`: 0}, `rejected`: `B`}",
          "asks not to count in the loss"},
+        {"", "{`chosen`: [" ASKS "," GOOD "], `rejected`: [" TURN("user", "Q.") "," BAD "]}", "the same on both sides"},
+        {"", "{`chosen`: [" ASKS "," GOOD "], `rejected`: [" ASKS ", {`role`: `assistant`}]}",
+         "in 'rejected', messages[1]"},
         {"", "{`weight`: 2, " WHOLE "}", "'weight' is not 1"},
         {"", "{`instruction`: `Q`, `context`: `C`, " WORDS "}", "would not see this record's 'context'"},
         {"", "{`prompt`: ``, " WORDS "}", "the prompt has no token"},
@@ -143,6 +148,7 @@ Test(prompt_forms, a_prompt_comes_with_its_whole_record_under_our_names)
         {"", "{`prompt`: `2+2=`, `tests`: [1, {`é`: 0.1}], `id`: 7}",
          "2+2= {`id`:7,`prompt`:`2+2=`,`tests`:[1,{`é`:0.1}]}"},
         {"", "{`prompt`: [" ASKS "], `label`: false}", "u:Q;a: {`label`:false," ASKED "}"},
+        {"", "{`instruction`: ``}\n{`prompt`: ``}\n{`prompt`: `Q`}", "Q {`prompt`:`Q`}"},
         {"columns: {prompt: q, answer: a}", "{`q`: `Q`, `a`: 4}", "Q {`a`:4,`answer`:4,`prompt`:`Q`,`q`:`Q`}"},
         {"columns: {instruction: q, output: answer}", "{`q`: `Q`, `answer`: 4}",
          "u:Q;a: {`answer`:4,`instruction`:`Q`,`output`:4," ASKED ",`q`:`Q`}"},
@@ -179,4 +185,13 @@ Test(prompt_forms, tables_hold_pairs_and_prompts_too)
     EXPECT_CONTAINS(first_record(DPO, "path: a.csv"), "a.csv:2: this row's 'rejected' is empty");
     text_put("a.csv", "Prompt,Answer,Topic\nQ,4,sums\n");
     cr_expect_str_eq(first_record(GRPO_MATCH("exact"), "path: a.csv"), "Q {`Topic`:`sums`,`answer`:`4`,`prompt`:`Q`}");
+}
+
+Test(prompt_forms, parquet_gives_pairs_and_every_column_of_a_prompt)
+{
+    arrow_require();
+    cr_expect_str_eq(first_record(DPO, "path: " TABLES "pairs.parquet"), CHAT_PAIR);
+    const char *prompt = first_record(GRPO, "path: " TABLES "pairs.parquet");
+    EXPECT_CONTAINS(prompt, "`score_chosen`:8.5");
+    cr_expect_str_eq(prompt, first_record(GRPO, "path: " TABLES "pairs.jsonl"));
 }
