@@ -19,6 +19,7 @@ typedef struct {
     bool odd_matmul_widths;       /* a matmul had aligned rows whose length is no multiple of 8 */
     uint32_t activations;         /* a bit for each Activation */
     uint32_t panel_types;         /* a bit for each DType of weights in panels */
+    bool panel_input_gradients;   /* a backward pass reads those weights too */
     AttentionVariant attention[MAX_ATTENTION_VARIANTS];
     int attention_count;
 } KernelUsage;

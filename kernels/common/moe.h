@@ -70,3 +70,13 @@ static inline MatmulArgs expert_matmul_args(const GroupedMatmulArgs *args, int64
                          .inner = partitioned_axis_whole(args->a.columns)};
     return matmul;
 }
+
+/* Multiplies the finished sums of a b^T by the scales of b's rows, if b is in int8. */
+static inline void int8_scales_apply(const MatmulArgs *args)
+{
+    if (args->b.dtype != DTYPE_I8 || !args->b_transposed)
+        return;
+    for (int64_t i = 0; i < args->out.rows; i++)
+        for (int64_t j = 0; j < args->out.columns; j++)
+            float_row(args->out, i)[j] *= *panel_scale(args->b, j, 0);
+}

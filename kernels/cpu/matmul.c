@@ -2,29 +2,30 @@
 #include "kernels/common/moe.h"
 #include "kernels/cpu/matmul/methods.h"
 
-static const MatmulMethod *method_for(Tensor b)
+static const MatmulMethod *method_for(Tensor b, bool b_transposed)
 {
-    return b.in_panels ? &VECTOR_NAME(prepacked_matmul) : &VECTOR_NAME(packed_matmul);
+    return b.in_panels && b_transposed ? &VECTOR_NAME(prepacked_matmul) : &VECTOR_NAME(packed_matmul);
 }
 
-static void task_run(const Backend *backend, const MatmulArgs *args, const LeafRuns *runs, const Grid *grid,
-                     int64_t task)
+/* Returns the part of the matmul that it has computed. */
+static MatmulArgs task_run(const Backend *backend, const MatmulArgs *args, const LeafRuns *runs, const Grid *grid,
+                           int64_t task)
 {
     Range rows = grid_rows(grid, task);
     Range columns = grid_columns(grid, task);
     MatmulArgs piece = {.out = tensor_slice_columns(tensor_slice_rows(args->out, rows), columns),
                         .a = tensor_slice_rows(args->a, rows),
-                        .b = args->b_transposed ? tensor_slice_rows(args->b, columns)
-                                                : tensor_slice_columns(args->b, columns),
+                        .b = args->b_transposed ? tensor_slice_rows(args->b, columns) : args->b,
                         .b_transposed = args->b_transposed};
-    method_for(args->b)->run(&piece, runs, thread_scratch(backend));
+    method_for(args->b, args->b_transposed)->run(&piece, columns, runs, thread_scratch(backend));
+    return piece;
 }
 
 void VECTOR_NAME(matmul)(Backend *backend, const MatmulArgs *args)
 {
     LeafRuns runs;
     leaf_runs_create(&runs, &args->inner);
-    Grid grid = method_for(args->b)->plan(args->out, &runs, backend->threads);
+    Grid grid = method_for(args->b, args->b_transposed)->plan(args->out, &runs, backend->threads);
     FOR_TASKS (task, backend, grid.tasks)
         task_run(backend, args, &runs, &grid, task);
 }
@@ -50,6 +51,7 @@ void VECTOR_NAME(grouped_matmul)(Backend *backend, const GroupedMatmulArgs *args
     PartitionedAxis inner = partitioned_axis_whole(args->a.columns);
     LeafRuns runs;
     leaf_runs_create(&runs, &inner);
+    const MatmulMethod *method = method_for(args->expert_weights, args->b_transposed);
     ExpertTasks active[MAX_EXPERTS];
     int64_t all_rows = expert_block_rows(groups, 0, groups->experts * groups->blocks).count;
     int64_t count = 0;
@@ -60,7 +62,7 @@ void VECTOR_NAME(grouped_matmul)(Backend *backend, const GroupedMatmulArgs *args
             continue;
         /* Each expert is planned for twice its share of the threads, so that the last tasks to finish are small. */
         int threads = (int)min_i64(backend->threads, ceil_div(2 * rows.count * backend->threads, all_rows));
-        Grid grid = method_for(args->expert_weights)->plan(tensor_slice_rows(args->out, rows), &runs, threads);
+        Grid grid = method->plan(tensor_slice_rows(args->out, rows), &runs, threads);
         active[count++] = (ExpertTasks){expert, task_count, grid};
         task_count += grid.tasks;
     }
@@ -69,7 +71,8 @@ void VECTOR_NAME(grouped_matmul)(Backend *backend, const GroupedMatmulArgs *args
     FOR_TASKS (task, backend, task_count) {
         const ExpertTasks *owner = expert_tasks_find(active, count, task);
         MatmulArgs matmul = expert_matmul_args(args, owner->expert);
-        task_run(backend, &matmul, &runs, &owner->grid, task - owner->first_task);
+        MatmulArgs piece = task_run(backend, &matmul, &runs, &owner->grid, task - owner->first_task);
+        int8_scales_apply(&piece);
     }
 }
 

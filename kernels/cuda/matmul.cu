@@ -33,13 +33,13 @@ void cuda_weight_gradient(Backend *backend, const WeightGradientArgs *args)
 
 void cuda_grouped_matmul(Backend *backend, const GroupedMatmulArgs *args)
 {
-    bool fast = args->a.dtype == DTYPE_BF16;
-    if (fast && args->expert_weights.in_panels)
-        grouped_matmul_quantized(backend, *args);
-    else if (fast)
-        grouped_matmul_bf16(backend, *args);
-    else if (!decode_grouped_matmul(backend, *args))
+    if (args->a.dtype == DTYPE_BF16) {
+        grouped_matmul_fast(backend, *args);
+        return;
+    }
+    if (!decode_grouped_matmul(backend, *args))
         grouped_matmul_exact(backend, *args);
+    grouped_int8_scales_apply(backend, *args);
 }
 
 void cuda_grouped_weight_gradient(Backend *backend, const GroupedWeightGradientArgs *args)

@@ -3,8 +3,9 @@
 
 #include "kernels/ops/moe.h"
 
-/* out = a b, or out = a b^T. A transposed b may lie in panels, in any type of weights. If `a` is bf16, panels are int8
- * or FP8, and the result includes the scales of either. */
+/* out = a b, or out = a b^T. b may lie in panels, in any type of weights, but only in int8 or FP8 if `a` is bf16. The
+ * result includes their scales, but for one case: an fp32 a b^T leaves int8's to the caller, since they multiply the
+ * finished sum, of which other ranks may have parts. In a b, each int8 weight is first multiplied by its scale. */
 typedef struct {
     Tensor out; /* [M, N] */
     Tensor a;   /* [M, K] */
@@ -21,7 +22,8 @@ typedef struct {
     bool overwrites;                 /* only for fp32 sums: their old values are not read */
 } WeightGradientArgs;
 
-/* Multiplies each expert's rows of `a` by that expert's matrix, or by its transpose. Every result is one chain. */
+/* Multiplies each expert's rows of `a` by that expert's matrix, or by its transpose. Every result is one chain, and so
+ * is finished and always includes int8's scales. */
 typedef struct {
     Tensor out; /* [routed rows, N] */
     Tensor a;   /* [routed rows, K] */

@@ -8,7 +8,7 @@ static float leaf_dot(const MatmulArgs *args, int64_t leaf, int64_t row, int64_t
     for (int part = 0; part < args->inner.parts; part++) {
         Range range = partitioned_axis_leaf(&args->inner, part, leaf);
         for (int64_t k = range.first; k < range_end(range); k++) {
-            float b = args->b_transposed ? weight_at(args->b, column, k) : weight_at(args->b, k, column);
+            float b = args->b_transposed ? weight_at(args->b, column, k) : weight_value(args->b, k, column);
             chain = fmaf(float_row(args->a, row)[k], b, chain);
         }
     }
@@ -49,6 +49,7 @@ void reference_grouped_matmul(Backend *backend, const GroupedMatmulArgs *args)
     for (int64_t expert = 0; expert < args->groups.experts; expert++) {
         MatmulArgs matmul = expert_matmul_args(args, expert);
         reference_matmul(backend, &matmul);
+        int8_scales_apply(&matmul);
     }
 }
 

@@ -23,6 +23,25 @@ static void panel_matmuls_run(KernelFixture *fixture, DType dtype)
     }
 }
 
+static bool tries_panel_input_gradients(const KernelFixture *fixture)
+{
+    return !fixture->config.usage || fixture->config.usage->panel_input_gradients;
+}
+
+/* Runs weights in panels as the backward pass through a frozen base does. */
+static void panel_input_gradient_run(KernelFixture *fixture, DType dtype)
+{
+    MatmulArgs args = {.inner = axis_draw(fixture, MAX_FUSED_PARTS, 700)};
+    int64_t inner = partitioned_axis_local_size(&args.inner);
+    ASSERT(inner > 0);
+    bool dequantizes_ahead = fixture->config.fast && fixture->config.seed % 4 == 1;
+    args.b = fixture_panels(fixture, dtype, inner, fixture_width(fixture, dequantizes_ahead ? 40 : 300));
+    int64_t rows = dequantizes_ahead ? 260 : fixture_size(fixture, min_i64(300, 2000000 / inner / args.b.columns));
+    args.out = fixture_activations(fixture, rows, args.b.columns, 1);
+    args.a = fixture_activations(fixture, rows, inner, 1);
+    kernel_matmul(fixture->backend, &args);
+}
+
 static bool tries_odd_widths(const KernelFixture *fixture)
 {
     const CheckConfig *config = &fixture->config;
@@ -71,6 +90,8 @@ void matmul_case(KernelFixture *fixture)
     PanelTypes types = panel_types_draw(fixture);
     for (int i = 0; i < types.count; i++)
         panel_matmuls_run(fixture, types.items[i]);
+    for (int i = 0; tries_panel_input_gradients(fixture) && i < types.count; i++)
+        panel_input_gradient_run(fixture, types.items[i]);
 }
 
 /* Large gradients overflow the accumulator, and tiny ones lose most of their bits to its rounding. */
@@ -124,8 +145,10 @@ static void grouped_matmul_run(KernelFixture *fixture, int64_t tokens, int64_t m
     GroupedMatmulArgs args = {.b_transposed = transposed, .groups = moe.groups};
     args.out = fixture_activations(fixture, moe.capacity, columns, 1);
     args.a = fixture_activations(fixture, moe.capacity, inner, 1);
-    if (panel_type)
+    if (panel_type && transposed)
         args.expert_weights = expert_weights_draw(fixture, *panel_type, experts, columns, inner);
+    else if (panel_type)
+        args.expert_weights = expert_weights_draw(fixture, *panel_type, experts, inner, columns);
     else if (transposed)
         args.expert_weights = fixture_activations(fixture, experts * columns, inner, 1);
     else
@@ -133,7 +156,8 @@ static void grouped_matmul_run(KernelFixture *fixture, int64_t tokens, int64_t m
     kernel_grouped_matmul(fixture->backend, &args);
 }
 
-/* Runs the rows of training or of a prefill, and then those of decoding. Layout 0 is b, 1 is b^T, and 2 is panels. */
+/* Runs the rows of training or of a prefill, those of decoding, and a frozen base's input gradient. Layout 0 is b, 1 is
+ * b^T, and 2 is panels. */
 void grouped_matmul_case(KernelFixture *fixture)
 {
     int64_t layout = (fixture->config.seed + fixture->config.seed / 3) % 3;
@@ -146,6 +170,8 @@ void grouped_matmul_case(KernelFixture *fixture)
         grouped_matmul_run(fixture, fixture_size(fixture, 12), 600, true, NULL);
     for (int i = 0; i < types.count; i++)
         grouped_matmul_run(fixture, fixture_size(fixture, 12), 600, true, &types.items[i]);
+    for (int i = 0; tries_panel_input_gradients(fixture) && i < types.count; i++)
+        grouped_matmul_run(fixture, fixture_size(fixture, deep ? 20 : 150), deep ? 700 : 80, false, &types.items[i]);
 }
 
 void grouped_weight_gradient_case(KernelFixture *fixture)

@@ -180,6 +180,33 @@ static ALWAYS_INLINE Vector vector_load_fp8(const int8_t *from)
     return vector_load_f16(halves.each) * (float)FP8_GAIN;
 }
 
+static ALWAYS_INLINE Vector vector_load_bf16(const uint16_t *from)
+{
+#if VECTOR_LANES == 16 && defined(__AVX512F__)
+    Words extended = (Words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from));
+#elif VECTOR_LANES == 8 && defined(__AVX2__)
+    Words extended = (Words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)from));
+#else
+    typedef uint16_t Shorts __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+    Words extended = __builtin_convertvector(*(const Shorts *)from, Words);
+#endif
+    return (Vector)(extended << 16);
+}
+
+/* Upcasts weights of any type, from the element at `index` on, without their scales. */
+static ALWAYS_INLINE Vector vector_load_stored(DType dtype, const void *weights, int64_t index)
+{
+    if (dtype == DTYPE_FP8)
+        return vector_load_fp8((const int8_t *)weights + index);
+    if (dtype == DTYPE_I8)
+        return vector_load_i8((const int8_t *)weights + index);
+    if (dtype == DTYPE_BF16)
+        return vector_load_bf16((const uint16_t *)weights + index);
+    if (dtype == DTYPE_F16)
+        return vector_load_f16((const uint16_t *)weights + index);
+    return vector_load((const float *)weights + index);
+}
+
 static ALWAYS_INLINE Vector vector_sqrt(Vector value)
 {
     for (int i = 0; i < LANES; i++)

@@ -7,11 +7,12 @@
 
 typedef struct {
     Grid (*plan)(Tensor out, const LeafRuns *runs, int threads);
-    /* Computes one task, whose rectangle of the output is `piece->out`. */
-    void (*run)(const MatmulArgs *piece, const LeafRuns *runs, float *scratch);
+    /* Computes one task, whose rectangle of the output is `piece->out`. Panels cannot be sliced by columns, so a b that
+     * is not transposed is whole, and the task has these `columns` of it. */
+    void (*run)(const MatmulArgs *piece, Range columns, const LeafRuns *runs, float *scratch);
 } MatmulMethod;
 
-/* The first is for a right operand in rows, which it packs. The second is for weights that already lie in panels. */
+/* The first packs its right operand. The second is for a b^T whose weights already lie in panels. */
 extern const MatmulMethod VECTOR_NAME(packed_matmul), VECTOR_NAME(prepacked_matmul);
 
 /* Each computes the rectangle of a weight's gradient that has these rows and columns. An expert's rows are counted

@@ -92,6 +92,43 @@ void VECTOR_NAME(panels_pack_transposed)(float *panels, int64_t panel_floats, Te
     }
 }
 
+/* Dequantizes some columns of the panel of b that starts at `row`, into [columns, PANEL_ROWS] floats. */
+static void stored_columns_upcast(float *floats, Tensor b, int64_t row, Range columns)
+{
+    int64_t size = dtype_size(b.dtype);
+    int64_t first = panel_offset(b, row, columns.first);
+    const char *next_panel = (const char *)b.data + panel_offset(b, row + PANEL_ROWS, columns.first) * size;
+    for (int64_t j = 0; j < columns.count; j++) {
+        const float *scales = b.dtype >= DTYPE_I8 ? panel_scale(b, row, columns.first + j) : NULL;
+        UNROLLED
+        for (int64_t i = 0; i < PANEL_ROWS; i += LANES) {
+            int64_t at = j * PANEL_ROWS + i;
+            __builtin_prefetch(next_panel + at * size, 0, 2);
+            Vector values = vector_load_stored(b.dtype, b.data, first + at);
+            vector_store(floats + at, scales ? values * vector_load(scales + i) : values);
+        }
+    }
+}
+
+/* A stored panel is column-major, so each piece of it is upcast into the level 1 cache and transposed from there. */
+void VECTOR_NAME(panels_pack_stored)(float *panels, int64_t panel_floats, Tensor b, Range rows, Range columns)
+{
+    float floats[TILE_COLUMNS * PANEL_ROWS];
+    for (int64_t row = rows.first / PANEL_ROWS * PANEL_ROWS; row < range_end(rows); row += PANEL_ROWS) {
+        Range wanted = range_intersect(rows, (Range){row, PANEL_ROWS});
+        float *panel = panels + (wanted.first - rows.first) * TILE_COLUMNS;
+        for (int64_t column = columns.first; column < range_end(columns); column += TILE_COLUMNS) {
+            Range piece = range_chunk(range_end(columns), column, TILE_COLUMNS);
+            stored_columns_upcast(floats, b, row, piece);
+            Tensor transposed = tensor_shape(DTYPE_F32, piece.count, PANEL_ROWS);
+            transposed.data = floats;
+            transposed = tensor_slice_columns(transposed, (Range){wanted.first - row, wanted.count});
+            VECTOR_NAME(panels_pack_transposed)(panel, panel_floats, transposed);
+            panel += panel_floats;
+        }
+    }
+}
+
 void VECTOR_NAME(panel_gather)(float *panel, const float *const columns[TILE_COLUMNS],
                                const float *const ahead[TILE_COLUMNS], int64_t inner)
 {

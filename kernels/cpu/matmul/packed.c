@@ -1,4 +1,4 @@
-/* The matmul of training: out = a b with b in rows, summed leaf by leaf.
+/* The matmul of training: out = a b with b in rows, or a frozen base's in panels, summed leaf by leaf.
  *
  * A task packs a *slab* of b, a range of K that stays in the level 2 cache, and runs rows of a, unpacked, past it.
  * Saving and reloading a chain is exact, so K can be divided into slabs anywhere. */
@@ -33,12 +33,20 @@ static void runs_select(LeafRuns *slab, const LeafRuns *all, Range window)
     ASSERT(slab->count > 0);
 }
 
-/* Runs that are neighbours in b are packed together. */
-static void slab_pack(float *panels, const MatmulArgs *args, const LeafRuns *slab)
+static void run_pack(float *panels, int64_t panel_floats, const MatmulArgs *piece, Range inner, Range columns)
 {
-    int64_t panel_floats = slab->inner * TILE_COLUMNS;
-    void (*pack)(float *, int64_t, Tensor) =
-        args->b_transposed ? VECTOR_NAME(panels_pack_transposed) : VECTOR_NAME(panels_pack);
+    Tensor b = piece->b;
+    if (piece->b_transposed)
+        VECTOR_NAME(panels_pack_transposed)(panels, panel_floats, tensor_slice_columns(b, inner));
+    else if (b.in_panels)
+        VECTOR_NAME(panels_pack_stored)(panels, panel_floats, b, inner, columns);
+    else
+        VECTOR_NAME(panels_pack)(panels, panel_floats, tensor_slice_columns(tensor_slice_rows(b, inner), columns));
+}
+
+/* Runs that are neighbours in b are packed together. */
+static void slab_pack(float *panels, const MatmulArgs *piece, Range columns, const LeafRuns *slab)
+{
     for (const LeafRun *run = slab->runs; run < slab->runs + slab->count;) {
         Range inner = run->inner;
         run++;
@@ -46,8 +54,7 @@ static void slab_pack(float *panels, const MatmulArgs *args, const LeafRuns *sla
             inner.count += run->inner.count;
             run++;
         }
-        pack(panels, panel_floats,
-             args->b_transposed ? tensor_slice_columns(args->b, inner) : tensor_slice_rows(args->b, inner));
+        run_pack(panels, slab->inner * TILE_COLUMNS, piece, inner, columns);
         panels += inner.count * TILE_COLUMNS;
     }
 }
@@ -136,13 +143,13 @@ static Grid slabs_plan(Tensor out, const LeafRuns *all, int threads)
     return grid_plan(out, max_rows, max_columns, threads);
 }
 
-static void slabs_run(const MatmulArgs *piece, const LeafRuns *all, float *panels)
+static void slabs_run(const MatmulArgs *piece, Range columns, const LeafRuns *all, float *panels)
 {
     int64_t slab_inner = slab_inner_size(all);
     LeafRuns slab;
     for (int64_t k = 0; k < all->inner; k += slab_inner) {
         runs_select(&slab, all, range_chunk(all->inner, k, slab_inner));
-        slab_pack(panels, piece, &slab);
+        slab_pack(panels, piece, columns, &slab);
         slab_multiply(&(SlabMatmul){
             .a = piece->a,
             .out = piece->out,

@@ -40,14 +40,9 @@ static ALWAYS_INLINE void columns_upcast(Vector floats[TILE_VECTORS], DType dtyp
     }
     UNROLLED
     for (int64_t i = 0; i < TILE_VECTORS; i++) {
+        floats[i] = vector_load_stored(dtype, from, i * LANES);
         if (dtype == DTYPE_FP8)
-            floats[i] = vector_load_fp8((const int8_t *)from + i * LANES) * vector_load(scales + i * LANES);
-        else if (dtype == DTYPE_I8)
-            floats[i] = vector_load_i8((const int8_t *)from + i * LANES);
-        else if (dtype == DTYPE_F16)
-            floats[i] = vector_load_f16((const uint16_t *)from + i * LANES);
-        else
-            floats[i] = vector_load((const float *)from + i * LANES);
+            floats[i] *= vector_load(scales + i * LANES);
     }
 }
 
@@ -132,7 +127,7 @@ static void row_store(float *restrict out, const float *restrict sums, DType dty
 }
 
 /* `args` holds one panel of b, and its columns of `out`. */
-static void panel_multiply(const MatmulArgs *args, const LeafRuns *runs, float *stack)
+static void panel_multiply(const MatmulArgs *args, Range columns, const LeafRuns *runs, float *stack)
 {
     ASSERT(args->b_transposed);
     Tensor out = args->out;

@@ -127,6 +127,9 @@ static ALWAYS_INLINE void tile_multiply(Tile *tile, const Operand *a, Range inne
 void VECTOR_NAME(panels_pack)(float *panels, int64_t panel_floats, Tensor b);
 void VECTOR_NAME(panels_pack_transposed)(float *panels, int64_t panel_floats, Tensor b);
 
+/* The same from a rectangle of [K, N] weights that lie in panels of their stored type, which it dequantizes. */
+void VECTOR_NAME(panels_pack_stored)(float *panels, int64_t panel_floats, Tensor b, Range rows, Range columns);
+
 /* Packs one panel from the first `inner` floats of each of its columns, and prefetches the columns `ahead`. */
 void VECTOR_NAME(panel_gather)(float *panel, const float *const columns[TILE_COLUMNS],
                                const float *const ahead[TILE_COLUMNS], int64_t inner);

@@ -192,16 +192,25 @@ template <typename T> DEVICE const T *panel_element(const Tensor &tensor, int64_
     return static_cast<const T *>(tensor.data) + panel_offset(panels_typed<T>(tensor), row, column);
 }
 
-/* Loads one column of N neighbouring rows, as weight_at gives them. */
-template <int N, typename T> DEVICE Floats<N> panel_load(const Tensor &tensor, int64_t row, int64_t column)
+/* Loads one column of N neighbouring rows, as weight_value gives them. */
+template <int N, typename T> DEVICE Floats<N> panel_load_values(const Tensor &tensor, int64_t row, int64_t column)
 {
     Floats<N> values = load<N>(panel_element<T>(tensor, row, column));
-    if constexpr (std::is_same_v<T, Fp8>) {
+    if constexpr (sizeof(T) == 1) {
         Floats<N> scales = load<N>(panel_scale(panels_typed<T>(tensor), row, column));
         FOR_EACH (i, N)
             values.at[i] *= scales.at[i];
     }
     return values;
+}
+
+/* The same, as weight_at gives them. */
+template <int N, typename T> DEVICE Floats<N> panel_load(const Tensor &tensor, int64_t row, int64_t column)
+{
+    if constexpr (std::is_same_v<T, int8_t>)
+        return load<N>(panel_element<T>(tensor, row, column));
+    else
+        return panel_load_values<N, T>(tensor, row, column);
 }
 
 /* Returns whether every row starts on 16 bytes. */

@@ -139,7 +139,7 @@ bool decode_matmul(Backend *backend, const MatmulArgs &args)
     int64_t leaves = args.inner.leaves.owned.count;
     Tensor sums = tensor_shape(DTYPE_F32, leaves * args.out.rows, args.out.columns);
     sums.data = backend->scratch;
-    if (!args.b.in_panels || args.out.rows > MAX_ROWS ||
+    if (!args.b.in_panels || !args.b_transposed || args.out.rows > MAX_ROWS ||
         (leaves > 1 && tensor_bytes(sums) > gpu_of(backend)->scratch_bytes))
         return false;
     LeafRuns runs = leaf_runs_create(args.inner);
@@ -173,7 +173,8 @@ template <typename Stored> KERNEL(THREADS, 2) decode_grouped_matmul_kernel(BY_VA
 bool decode_grouped_matmul(Backend *backend, const GroupedMatmulArgs &args)
 {
     int64_t panels = ceil_div(args.out.columns, PANEL_ROWS);
-    if (!args.expert_weights.in_panels || args.out.rows > 2 * WARPS * args.groups.experts || panels > UINT16_MAX)
+    if (!args.expert_weights.in_panels || !args.b_transposed || args.out.rows > 2 * WARPS * args.groups.experts ||
+        panels > UINT16_MAX)
         return false;
     dispatch_stored_type(args.expert_weights, [&]<typename T>(T) {
         LAUNCH(backend, decode_grouped_matmul_kernel<T>,

@@ -69,7 +69,10 @@ void exact_matmul(Backend *backend, const MatmulArgs &args)
     auto kernel =
         args.b_transposed ? matmul_exact_kernel<OperandLoader<true>> : matmul_exact_kernel<OperandLoader<false>>;
     if (args.b.in_panels)
-        dispatch_stored_type(args.b, [&]<typename T>(T) { kernel = matmul_exact_kernel<OperandLoader<false, T>>; });
+        dispatch_stored_type(args.b, [&]<typename T>(T) {
+            kernel = args.b_transposed ? matmul_exact_kernel<OperandLoader<false, T>>
+                                       : matmul_exact_kernel<PanelRowsLoader<T>>;
+        });
     int levels = (int)std::bit_width((unsigned)runs.tree.leaves - 1);
     int64_t max_tiles = levels ? resident_blocks(backend) * (TREE_LEVELS / levels) : UINT16_MAX;
     int64_t across = min_i64(max_tiles, ceil_div(args.out.columns, TILE));

@@ -30,10 +30,7 @@ static void own_matmul(Backend *backend, const FastMatmul &matmul)
         .b_transposed = matmul.b_transposed,
         .groups = dense,
     };
-    if (matmul.b.in_panels)
-        grouped_matmul_quantized(backend, args);
-    else
-        grouped_matmul_bf16(backend, args);
+    grouped_matmul_fast(backend, args);
 }
 
 static FastMatmul matmul_slice_rows(FastMatmul matmul, Range rows)
@@ -98,34 +95,42 @@ static void bf16_matmul(Backend *backend, const FastMatmul &matmul)
     }
 }
 
-/* `dequantized` is the transpose of whole panels. A thread takes 8 rows of one column, in the order in which they
- * lie. */
-template <typename Stored> KERNEL(THREADS, 1) dequantize_kernel(BY_VALUE Tensor dequantized, BY_VALUE Tensor panels)
+/* `dequantized` is the transpose of whole panels, from `first_column` on. A thread takes 8 rows of one column, in the
+ * order in which they lie. */
+template <typename Stored>
+KERNEL(THREADS, 1)
+dequantize_kernel(BY_VALUE Tensor dequantized, BY_VALUE Tensor panels, int64_t first_column)
 {
     constexpr int N = 8;
     int64_t column = thread_index() / (PANEL_ROWS / N);
     int64_t row = (int64_t)blockIdx.y * PANEL_ROWS + threadIdx.x % (PANEL_ROWS / N) * N;
-    if (column >= panels.columns)
-        return;
-    Floats<N> values = load<N>(panel_element<Stored>(panels, row, column));
-    Floats<N> scales = load<N>(panel_scale(panels_typed<Stored>(panels), row, column));
-    FOR_EACH (i, N)
-        values.at[i] *= scales.at[i];
-    store(element<Bf16>(dequantized, column, row), values);
+    if (column < dequantized.rows)
+        store(element<Bf16>(dequantized, column, row),
+              panel_load_values<N, Stored>(panels, row, first_column + column));
 }
 
-/* Dequantizes into the scratch memory behind cuBLASLt's workspace, so many rows of the weights at a time. */
-static void dequantized_matmul(Backend *backend, const FastMatmul &matmul, int64_t rows_at_once)
+/* Returns the transpose of some columns of the weights, in the scratch memory behind cuBLASLt's workspace. */
+static Tensor transpose_dequantize(Backend *backend, Tensor panels, Range columns)
 {
-    for (int64_t first = 0; first < matmul.b.rows; first += rows_at_once) {
-        FastMatmul piece = matmul_slice_columns(matmul, range_chunk(matmul.b.rows, first, rows_at_once));
-        Tensor dequantized = tensor_shape(DTYPE_BF16, piece.b.columns, round_up(piece.b.rows, PANEL_ROWS));
-        dequantized.data = backend->scratch + CUBLAS_WORKSPACE_BYTES;
-        Launch launch = {ceil_div(dequantized.rows * PANEL_ROWS / 8, THREADS), dequantized.columns / PANEL_ROWS};
-        auto kernel = piece.b.dtype == DTYPE_FP8 ? dequantize_kernel<Fp8> : dequantize_kernel<int8_t>;
-        LAUNCH(backend, kernel, launch, dequantized, piece.b);
-        piece.b = tensor_slice_columns(dequantized, {0, piece.b.rows});
-        piece.b_transposed = false;
+    Tensor dequantized = tensor_shape(DTYPE_BF16, columns.count, round_up(panels.rows, PANEL_ROWS));
+    dequantized.data = backend->scratch + CUBLAS_WORKSPACE_BYTES;
+    Launch launch = {ceil_div(dequantized.rows * PANEL_ROWS / 8, THREADS), dequantized.columns / PANEL_ROWS};
+    auto kernel = panels.dtype == DTYPE_FP8 ? dequantize_kernel<Fp8> : dequantize_kernel<int8_t>;
+    LAUNCH(backend, kernel, launch, dequantized, panels, columns.first);
+    return tensor_slice_columns(dequantized, {0, panels.rows});
+}
+
+/* Dequantizes the weights for so many columns of the result at a time. */
+static void dequantized_matmul(Backend *backend, const FastMatmul &matmul, int64_t columns_at_once)
+{
+    for (int64_t first = 0; first < matmul.out.columns; first += columns_at_once) {
+        Range columns = range_chunk(matmul.out.columns, first, columns_at_once);
+        FastMatmul piece = matmul;
+        piece.out = tensor_slice_columns(matmul.out, columns);
+        piece.b = matmul.b_transposed
+                      ? transpose_dequantize(backend, tensor_slice_rows(matmul.b, columns), {0, matmul.b.columns})
+                      : transpose_dequantize(backend, matmul.b, columns);
+        piece.b_transposed = !matmul.b_transposed;
         bf16_matmul(backend, piece);
     }
 }
@@ -137,7 +142,8 @@ void fast_matmul(Backend *backend, const FastMatmul &matmul)
         return;
     }
     int64_t capacity = gpu_of(backend)->scratch_bytes - CUBLAS_WORKSPACE_BYTES;
-    int64_t panels = min_i64(UINT16_MAX, capacity / (matmul.b.columns * PANEL_ROWS * dtype_size(DTYPE_BF16)));
+    int64_t inner = matmul.b_transposed ? matmul.b.columns : round_up(matmul.b.rows, PANEL_ROWS);
+    int64_t panels = min_i64(UINT16_MAX, capacity / (inner * PANEL_ROWS * dtype_size(DTYPE_BF16)));
     if (matmul.out.rows >= MIN_DEQUANTIZING_ROWS && panels)
         dequantized_matmul(backend, matmul, panels * PANEL_ROWS);
     else

@@ -74,6 +74,34 @@ template <bool K_MAJOR, typename Stored = void> struct OperandLoader {
     }
 };
 
+/* This loads weights in panels whose rows are K, as in an input gradient. Neighbouring rows lie together. */
+template <typename Stored> struct PanelRowsLoader {
+    const Tensor &operand;
+    int corner;
+    bool aligned;
+
+    DEVICE Quad fetch(int start, int end, float fill) const
+    {
+        auto row = (unsigned)(start + OperandLoader<true>::k_index());
+        auto column = (unsigned)(corner + OperandLoader<true>::position());
+        int count = column < (unsigned)operand.columns ? end - (int)row : 0;
+        Quad quad = {};
+        if (aligned && count > 0)
+            quad = panel_load_values<4, Stored>(operand, row, column);
+        FOR_EACH (i, 4) {
+            if (!aligned && i < count)
+                quad.at[i] = panel_load_values<1, Stored>(operand, row + i, column).at[0];
+            quad.at[i] = i < count ? quad.at[i] : fill;
+        }
+        return quad;
+    }
+
+    static DEVICE void put(SharedOperand &panel, Quad quad)
+    {
+        OperandLoader<true>::put(panel, quad);
+    }
+};
+
 /* Multiplies over half of TILE_K, from `first`. */
 DEVICE void operands_multiply(Sums &sums, const SharedOperand &a, const SharedOperand &b, int first)
 {
