@@ -30,6 +30,17 @@ static void curriculum_stage_trace(const TrainJob *job, const TrainPlan *plan, i
     pool_free(&pool);
 }
 
+/* A trace has no weights, and so cannot see in which types LoRA's base lies in panels. */
+static void base_usage_include(KernelUsage *usage, const Model *model, Numerics numerics)
+{
+    usage->panel_types = model_base_dtypes(model);
+    usage->panel_input_gradients = true;
+    if (numerics.choice == NUMERICS_FAST)
+        usage->panel_types &= 1u << DTYPE_I8 | 1u << DTYPE_FP8;
+    else if (usage->panel_types >> DTYPE_I8 & 1)
+        kernel_usage_include(usage, KERNEL_bias_or_scale);
+}
+
 bool training_check_kernels(const Session *session, const TrainJob *job, const TrainPlan *plan, Error *error)
 {
     /* These run outside the forward and backward passes, where no trace sees them. */
@@ -44,6 +55,7 @@ bool training_check_kernels(const Session *session, const TrainJob *job, const T
     KernelUsage usage = {0};
     for (int i = 0; i < COUNT_OF(untraced); i++)
         kernel_usage_include(&usage, untraced[i]);
+    base_usage_include(&usage, &job->model, plan->numerics);
     Backend tracing = backend_recording_usage(session->backend, &usage);
     if (backend_is_gpu(session->backend))
         for (int stage = 0; stage < job->recipe.curriculum.count; stage++)

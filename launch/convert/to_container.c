@@ -75,45 +75,18 @@ static bool rows_produce(void *context, int index, int64_t first_row, Tensor sto
     return ok;
 }
 
-static ModelSource scales_view(Pool *pool, const ModelSource *source)
-{
-    ModelSource view = *source;
-    view.hf_tensors = POOL_NEW(pool, const StoredTensor *, source->schema.count);
-    for (int i = 0; source->hf_tensors && i < source->schema.count; i++) {
-        StoredTensor *copy = POOL_NEW(pool, StoredTensor, 1);
-        *copy = *source->hf_tensors[i];
-        copy->reads_scales = true;
-        view.hf_tensors[i] = copy;
-    }
-    return view;
-}
-
-static bool parameter_keeps_scales(const ModelSource *source, const ParameterSpec *spec)
-{
-    bool keeps = source->hf_tensors && packing_uses_panels(spec);
-    for (const ParameterPart *part = spec->parts; keeps && part < spec->parts + parameter_part_count(spec->parts);
-         part++) {
-        Range pieces = schema_tensors_of_part(&source->schema, part->name);
-        for (int64_t i = pieces.first; i < range_end(pieces); i++)
-            keeps &= source->hf_tensors[i]->scales && !source->schema.tensors[i].transposed &&
-                     source->hf_tensors[i]->scale_block[1] % SCALE_GROUP_COLUMNS == 0;
-    }
-    return keeps;
-}
-
 /* Replicated matrices, such as MoE routers and position embeddings, are small and sensitive, and so are never
  * quantized. */
-static DType parameter_dtype(const Conversion *conversion, const ParameterSpec *spec, Tensor as_stored,
-                             bool *keeps_scales)
+static DType parameter_dtype(const Conversion *conversion, const ParameterSpec *spec, bool *keeps_scales)
 {
     int requested = conversion->settings->dtype;
     *keeps_scales =
-        (requested == CONVERT_AUTO || requested == CONVERT_FP8) && parameter_keeps_scales(&conversion->source, spec);
+        (requested == CONVERT_AUTO || requested == CONVERT_FP8) && source_has_fp8_panels(&conversion->source, spec);
     if (*keeps_scales)
         return DTYPE_FP8;
-    if (!as_stored.in_panels || requested == CONVERT_AUTO ||
+    if (!packing_uses_panels(spec) || requested == CONVERT_AUTO ||
         (requested >= CONVERT_INT8 && spec->parallel_style == REPLICATED))
-        return as_stored.dtype;
+        return source_float_dtype(&conversion->source, spec);
     if (requested == CONVERT_INT8)
         return DTYPE_I8;
     return requested == CONVERT_FP8 ? DTYPE_FP8 : stored_type_dtype(convert_stored_type(requested));
@@ -125,21 +98,20 @@ bool convert_to_container(Conversion *conversion, const char *path, Error *error
     const Model *model = &conversion->model;
     int64_t max_tensors = (int64_t)MAX_FUSED_PARTS * model->parameter_count;
     ContainerConversion state = {.conversion = conversion,
-                                 .scales = scales_view(pool, &conversion->source),
+                                 .scales = source_scales_view(pool, &conversion->source),
                                  .tensors = POOL_NEW(pool, ContainerTensor, max_tensors),
                                  .origins = POOL_NEW(pool, TensorOrigin, max_tensors)};
     for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++) {
         TensorOrigin origin = {spec};
-        Tensor shape = panel_store_shape(&conversion->source, spec, unpartitioned_leaves);
-        DType dtype = parameter_dtype(conversion, spec, shape, &origin.keeps_scales);
+        DType dtype = parameter_dtype(conversion, spec, &origin.keeps_scales);
         for (const ParameterPart *part = spec->parts; part < spec->parts + parameter_part_count(spec->parts); part++) {
             state.origins[state.count] = origin;
             state.tensors[state.count++] = (ContainerTensor){.name = part->name,
                                                              .dtype = dtype,
                                                              .rows = part->rows,
-                                                             .columns = shape.columns,
+                                                             .columns = max_i64(1, spec->columns),
                                                              .matrices = max_i64(1, spec->experts),
-                                                             .in_panels = shape.in_panels};
+                                                             .in_panels = packing_uses_panels(spec)};
         }
     }
     ContainerContent content = {.tensors = state.tensors,

@@ -46,12 +46,13 @@ static int64_t max_idle_ranks(const TrainJob *job, const TrainPlan *plan)
     return idle_ranks;
 }
 
-/* A checkpoint holds each weight in fp32, and Adam's two moments of each that is trained. */
+/* A checkpoint holds in fp32 each weight that is not in LoRA's base, and Adam's two moments of each that is trained. */
 static int64_t checkpoint_bytes(const Model *model)
 {
-    int64_t elements = 0;
+    int64_t elements = 2 * model_trainable_element_count(model);
     for (int i = 0; i < model->parameter_count; i++)
-        elements += parameter_element_count(&model->parameters[i]) * (model->parameters[i].frozen ? 1 : 3);
+        if (!model->parameters[i].in_base)
+            elements += parameter_element_count(&model->parameters[i]);
     return elements * dtype_size(DTYPE_F32);
 }
 
@@ -160,6 +161,8 @@ bool dry_run_report(const Session *session, const TrainJob *job, TrainPlan *plan
     const Curriculum *curriculum = &job->recipe.curriculum;
     session_print(session, "model      %s parameters, in %s numerics\n",
                   number_format_count(model_element_count(&job->model)).text, numerics_names[plan->numerics.choice]);
+    if (job->model.lora)
+        session_print(session, "LoRA       %s\n", lora_text(session->pool, &job->model, plan->numerics));
     session_print(session, "ranks      %d, %s\n", plan->resources.world_size,
                   ranks_text(session, job, &plan->resources));
     session_print(session, "checkpoint %s\n", number_format_size(checkpoint_bytes(&job->model)).text);

@@ -8,6 +8,7 @@
 #include "launch/train/signals.h"
 #include "models/lock/run_lock.h"
 #include "models/training/checkpoint/recorded_layout.h"
+#include "models/training/config/job_base.h"
 #include "models/training/preflight.h"
 
 typedef struct {
@@ -90,7 +91,7 @@ static bool recipe_open(Pool *pool, const TrainOptions *given, Recipe *recipe, E
         recipe->fork = given->fork;
     if (given->hardware)
         recipe->hardware = given->hardware;
-    return true;
+    return given->dry_run || recipe_check_base(recipe, error);
 }
 
 static bool job_open(const Session *session, const TrainOptions *given, const json_t *locked, TrainJob *job,
@@ -126,7 +127,8 @@ static bool train(const Session *session, const void *untyped, Error *error)
         return false;
 
     TrainPlan *plan = POOL_NEW(session->pool, TrainPlan, 1);
-    if (!resources_plan_training(session, (ResourceOverrides){given->ranks, given->memory}, job, plan, error))
+    if (!job_match_base(session->pool, session->log, session->world, job, given->dry_run, error) ||
+        !resources_plan_training(session, (ResourceOverrides){given->ranks, given->memory}, job, plan, error))
         return false;
     recorded_layout_keep(session->pool, session->world, session->log, job, plan);
     if (given->dry_run)

@@ -6,6 +6,7 @@
 #include "core/config/json.h"
 #include "core/system/host.h"
 #include "models/weights/checkpoint/provenance.h"
+#include "models/weights/stores/panel_store.h"
 
 static void stage_warn(Log *log, const CurriculumStage *stage, const Model *model)
 {
@@ -44,6 +45,32 @@ void report_sources(Log *log, const TrainJob *job)
         source_report(log, &job->recipe.data, &job->recipe.data.sources[i]);
 }
 
+/* Returns a new array of the names of the dtypes in which the base's matrices are held. */
+static json_t *base_dtypes_describe(const Model *model, Numerics numerics)
+{
+    uint32_t stored = model_base_dtypes(model);
+    uint32_t held = 0;
+    for (DType dtype = 0; dtype <= DTYPE_FP8; dtype++)
+        held |= (stored >> dtype & 1) << panel_store_dtype(numerics, dtype);
+    json_t *names = json_array();
+    for (DType dtype = 0; dtype <= DTYPE_FP8; dtype++)
+        if (held >> dtype & 1)
+            json_array_append_new(names, json_string(container_type_name(dtype)));
+    return names;
+}
+
+const char *lora_text(Pool *pool, const Model *model, Numerics numerics)
+{
+    int64_t trainable = model_trainable_element_count(model);
+    const char *text =
+        pool_format(pool, "%s trainable parameters, and %s frozen in", number_format_count(trainable).text,
+                    number_format_count(model_element_count(model) - trainable).text);
+    const json_t *names = json_own(pool, base_dtypes_describe(model, numerics));
+    for (size_t i = 0; i < json_array_size(names); i++)
+        text = pool_format(pool, "%s%s %s", text, i ? " and" : "", json_string_value(json_array_get(names, i)));
+    return text;
+}
+
 void report_start(const TrainerConfig *config)
 {
     Pool pool = {0};
@@ -60,6 +87,8 @@ void report_start(const TrainerConfig *config)
                number_format_count(model_element_count(&job->model)).text, world->size, plural(world->size), devices,
                numerics_names[config->plan->numerics.choice],
                number_format_size(config->plan->peak_stage->peak_bytes).text);
+    if (job->model.lora)
+        log_notice(config->log, "LoRA has %s", lora_text(&pool, &job->model, config->plan->numerics));
     report_sources(config->log, job);
     for (int i = 0; i < job->recipe.curriculum.count; i++)
         stage_warn(config->log, &job->recipe.curriculum.stages[i], job->stage_models[i]);
@@ -129,6 +158,9 @@ json_t *train_plan_describe(const TrainJob *job, const TrainPlan *plan)
     json_object_set_new(object, "parallel", fields_to_json(parallel_fields, &plan->stages[0].layout.parallel));
     json_object_set_new(object, "numerics", json_string(numerics_names[plan->numerics.choice]));
     json_object_set_new(object, "parameters", json_integer(model_element_count(&job->model)));
+    json_object_set_new(object, "trainable_parameters", json_integer(model_trainable_element_count(&job->model)));
+    if (job->model.lora)
+        json_object_set_new(object, "base_dtypes", base_dtypes_describe(&job->model, plan->numerics));
     json_object_set_new(object, "steps", job_known_steps(job) ? json_integer(job_known_steps(job)) : json_null());
     json_object_set_new(object, "curriculum_hash",
                         job->model_only ? json_null() : json_string(job->curriculum_hash.hex));

@@ -23,3 +23,6 @@ json_t *train_memory_describe(const TrainMemory *memory);
 
 /* Returns the curriculum's steps, or 0 if they depend on data that has not been read. */
 int64_t job_known_steps(const TrainJob *job);
+
+/* Says how much of a model with LoRA trains, and in which dtypes its base is held. */
+const char *lora_text(Pool *pool, const Model *model, Numerics numerics);

@@ -3,7 +3,6 @@
 
 #include "models/inference/events.h"
 #include "models/weights/stores/panel_store.h"
-#include "models/weights/stores/quantized_store.h"
 #include "models/weights/stores/training_stores.h"
 #include "models/weights/streaming/streaming_store.h"
 
@@ -15,6 +14,12 @@ static bool is_exact(const EngineConfig *config)
 bool model_loader_can_stream(const EngineConfig *config)
 {
     return config->source && config->source->container && is_exact(config);
+}
+
+/* That store shares the reading among the data-parallel ranks. */
+static bool uses_training_store(const EngineConfig *config)
+{
+    return !is_exact(config) && !config->source->container && !config->placement->model->lora;
 }
 
 Weights *model_loader_alloc(Pool *pool, const InferencePlan *plan, Arena *arena)
@@ -30,10 +35,8 @@ Weights *model_loader_alloc(Pool *pool, const InferencePlan *plan, Arena *arena)
         };
         return streaming_store_create(pool, streaming, arena);
     }
-    if (is_exact(config))
+    if (!uses_training_store(config))
         return panel_store_create(pool, config->placement, config->source, arena);
-    if (config->source->container)
-        return quantized_store_create(pool, config->placement, config->source, arena);
     return &zero1_store_create(pool, config->placement, config->backend, arena)->weights;
 }
 
@@ -52,10 +55,8 @@ static bool weights_read(Pool *pool, const InferencePlan *plan, Weights *weights
     const EngineConfig *config = &plan->config;
     if (plan->offload)
         return streaming_store_start(pool, weights, error);
-    if (is_exact(config))
-        return panel_store_load(config->placement, config->source, config->backend, weights, error);
-    if (config->source->container)
-        return quantized_store_load(config->placement, config->source, config->backend, weights, error);
+    if (!uses_training_store(config))
+        return panel_store_load(config->placement, config->source, config->backend, weights->shards, NULL, error);
     SliceList slices = placement_weight_slices(pool, config->placement, weights->shards);
     return source_read(config->source, config->backend, slices, error);
 }
@@ -76,7 +77,7 @@ bool model_loader_load(Pool *pool, const InferencePlan *plan, Weights **weights,
     if (!world_all_ok(config->world, weights_read(pool, plan, store, error), error))
         return false;
     /* In the resident store each replica has read only its own shard, so an all-gather follows. */
-    if (!is_exact(config) && !config->source->container) {
+    if (uses_training_store(config)) {
         TrainableWeights *resident = (TrainableWeights *)store;
         resident->publish(resident);
         resident->wait(resident);

@@ -3,7 +3,7 @@
  *   numerics   source            store
  *   exact      a container       streaming, which offloads what the plan says, and perhaps nothing
  *   exact      any other         panels, in the dtypes of the files
- *   fast       a container       quantized: int8 and FP8 stay as they are
+ *   fast       a container       panels for int8 and FP8, and bf16 for the rest; the same with an adapter
  *   fast       any other         the trainer's resident store, in bf16 */
 #pragma once
 

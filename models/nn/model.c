@@ -74,6 +74,24 @@ int model_first_use(const Model *model, Range units, Parameter parameter)
     return -1;
 }
 
+int64_t model_trainable_element_count(const Model *model)
+{
+    int64_t count = 0;
+    for (int i = 0; i < model->parameter_count; i++)
+        if (!model->parameters[i].frozen)
+            count += parameter_element_count(&model->parameters[i]);
+    return count;
+}
+
+uint32_t model_base_dtypes(const Model *model)
+{
+    uint32_t dtypes = 0;
+    for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
+        if (spec->in_base && spec->columns && !spec->keep_row_major)
+            dtypes |= 1u << spec->base_dtype;
+    return dtypes;
+}
+
 int64_t model_expert_count(const Model *model)
 {
     int64_t experts = 0;

@@ -101,6 +101,12 @@ static inline bool model_needs_input_gradient(const Model *model, int64_t unit)
 /* The model's size, in the sense of "8B parameters". */
 int64_t model_element_count(const Model *model);
 
+/* How many of those are trained. */
+int64_t model_trainable_element_count(const Model *model);
+
+/* Returns a bit for each `base_dtype` among the matrices of LoRA's base. */
+uint32_t model_base_dtypes(const Model *model);
+
 /* The experts in a MoE layer, or 0 for a dense model. */
 int64_t model_expert_count(const Model *model);
 

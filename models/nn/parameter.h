@@ -37,6 +37,8 @@ typedef struct {
     bool keep_row_major; /* inference does not pack this matrix into panels */
     bool keep_f32;       /* even in mixed precision; only for a frozen parameter */
 
+    DType base_dtype; /* in which the base's files hold it, if it is `in_base`; only training sets this */
+
     /* If not 0, this many attention heads apply the same replicated weight. Each tensor-parallel rank then has only its
      * own heads' part of the gradient. */
     int64_t shared_by_heads;

@@ -20,7 +20,7 @@ struct Pass {
 
     Weights *weights;       /* NULL while tracing */
     WeightAccess *accesses; /* [parameter]: if set, it collects how each is read */
-    Tensor row_scales;      /* in inference: a buffer for the scales of any one int8 matrix, and a panel more */
+    Tensor row_scales;      /* a buffer for the scales of an int8 matrix */
     Tensor rope_table;      /* [positions, RoPE dim]: cosines, then sines */
     const Tensor *kv_cache; /* [unit]: [slots, keys and values]; NULL outside inference */
 

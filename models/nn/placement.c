@@ -192,14 +192,6 @@ Tensor placement_local_shape(const Placement *placement, Parameter parameter, DT
     return parameter_local_shape(placement_spec(placement, parameter), placement_leaves(placement, parameter), dtype);
 }
 
-Tensor placement_unsharded_shape(const Placement *placement, Parameter parameter, DType dtype)
-{
-    Axis shards = placement_shard_axis(placement, parameter);
-    if (shards.size == 1)
-        return tensor_shape(dtype, 0, 0);
-    return dp_padded_shape(shards, placement_local_shape(placement, parameter, dtype));
-}
-
 Range placement_shard(const Placement *placement, Parameter parameter)
 {
     return dp_shard_rows(placement_shard_axis(placement, parameter),

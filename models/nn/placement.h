@@ -65,10 +65,6 @@ static inline Axis placement_shard_axis(const Placement *placement, Parameter pa
 /* The shape of this rank's partition. */
 Tensor placement_local_shape(const Placement *placement, Parameter parameter, DType dtype);
 
-/* The shape of the buffer in which FSDP holds that partition whole, with its rows padded to equal shards. It has no
- * rows if the partition has only one shard, which is then used in place. */
-Tensor placement_unsharded_shape(const Placement *placement, Parameter parameter, DType dtype);
-
 /* The rows of that partition that this rank updates, and their shape. */
 Range placement_shard(const Placement *placement, Parameter parameter);
 Tensor placement_shard_shape(const Placement *placement, Parameter parameter, DType dtype);

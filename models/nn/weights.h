@@ -16,8 +16,8 @@ typedef enum {
     ACCESS_EVERY_PASS = 16, /* set by the planner when no forward pass goes without the parameter */
 } WeightAccess;
 
-/* Serves the parameters that inference reads a tile at a time: those that stay on the disk, and those in int8, whose
- * scales are applied after the matmul. A tile is a range of the rows that this rank holds. */
+/* Serves the parameters that inference reads a tile at a time, since they stay on the disk. A tile is a range of the
+ * rows that this rank holds. */
 typedef struct TileSource TileSource;
 
 struct TileSource {
@@ -53,8 +53,13 @@ typedef struct TrainableWeights TrainableWeights;
 
 struct TrainableWeights {
     Weights weights;
+    int64_t *first_rows; /* [parameter]: where its shard starts in this rank's partition */
+
     /* Waits for every all-gather that still reads the shards. */
     void (*wait)(TrainableWeights *store);
     /* Makes the shards' new values visible to later passes on every data rank. */
     void (*publish)(TrainableWeights *store);
+    /* Returns a second store, which reads this one's frozen parameters. It has shards only for the others, which it
+     * allocates from `arena` and leaves unfilled. Passes on the two must not overlap. */
+    TrainableWeights *(*twin)(TrainableWeights *store, Pool *pool, Arena *arena);
 };

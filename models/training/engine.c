@@ -43,7 +43,7 @@ static bool nccl_memory_check(const TrainEngine *engine, Error *error)
     return world_all_ok(world, fits, error);
 }
 
-/* Frees any earlier state, and allocates an empty one in the layout of the next step. */
+/* Frees any earlier state, and allocates an empty one in the layout of the next step. It holds only LoRA's base. */
 static bool state_allocate(TrainEngine *engine, Error *error)
 {
     const TrainContext *context = &engine->context;
@@ -58,7 +58,12 @@ static bool state_allocate(TrainEngine *engine, Error *error)
         return false;
     bool opened = train_state_open(pool, world, &engine->placement, context->backend, engine->parallel->shard,
                                    &engine->state, error);
-    return world_all_ok(world, opened, error);
+    if (!world_all_ok(world, opened, error))
+        return false;
+    if (!context->job->model.lora || train_state_load_base(&engine->state, &context->job->source, error))
+        return true;
+    error->is_corrupt = false; /* no earlier checkpoint would mend the base */
+    return false;
 }
 
 static bool reshard_through_checkpoint(Pool *pool, TrainEngine *engine, Error *error)
@@ -120,11 +125,17 @@ static bool pretrained_load(Pool *pool, TrainEngine *engine, Error *error)
 {
     Log *log = engine->context.log;
     const TrainJob *job = engine->context.job;
-    bool has_new_head = job->pretrained_part.parameter_count < job->model.parameter_count;
-    if (has_new_head)
+    const World *world = engine->context.world;
+    bool has_new_parameters = job->pretrained_part.parameter_count < job->model.parameter_count;
+    if (has_new_parameters)
         train_state_init_weights(&engine->state, (uint64_t)job->recipe.seed);
+    /* A LoRA job's source is matched and verified already. */
     ModelSource source = job->source;
-    if (!train_state_load_pretrained(pool, log, &engine->state, &job->pretrained_part, &source, error))
+    bool is_ready =
+        job->model.lora ||
+        (world_all_ok(world, source_match_weights(pool, log, &job->pretrained_part, &source, error), error) &&
+         source_verify(pool, log, world, &source, error));
+    if (!is_ready || !train_state_load_pretrained(&engine->state, &job->pretrained_part, &source, error))
         return false;
 
     NumberText fingerprint = fingerprint_text(train_state_fingerprint(&engine->state));
@@ -132,7 +143,7 @@ static bool pretrained_load(Pool *pool, TrainEngine *engine, Error *error)
                                      source.revision, "fingerprint", fingerprint.text);
     engine->progress.started_from = json_own(pool, started_from);
     log_notice(log, "starting from %s", job->recipe.from);
-    if (has_new_head)
+    if (has_new_parameters && !job->model.lora)
         log_notice(log, "it has other labels, so a new classifier for these %lld takes the place of its own",
                    (long long)job->model.vocab_size);
     return true;
@@ -144,12 +155,9 @@ static bool base_identify(Pool *pool, TrainEngine *engine, const StartPoint *sta
     const TrainContext *context = &engine->context;
     const TrainJob *job = context->job;
     const Checkpoint *recorder = start->checkpoint ? &start->checkpoint->stored : job->base_recorded_in;
-    ModelSource source = job->source;
-    bool matched = source_match_weights(pool, context->log, &job->pretrained_part, &source, error);
-    if (!world_all_ok(context->world, matched, error) ||
-        !source_verify(pool, context->log, context->world, &source, error))
+    if (!source_verify(pool, context->log, context->world, &job->source, error))
         return false;
-    const ModelSource *base = source_base(&source);
+    const ModelSource *base = source_base(&job->source);
     Digest digest;
     if ((recorder && !base_record_check(context->log, context->world, recorder, base, error)) ||
         !base_digest(context->log, context->world, base, &digest, error))

@@ -102,6 +102,8 @@ bool preflight_initial_fingerprint(const World *world, const TrainJob *job, Numb
     bool ok = world_all_ok(world, source_match_weights(&pool, &silent, &job->pretrained_part, &source, error), error) &&
               source_verify(&pool, &silent, world, &source, error);
     for (int parameter = 0; ok && parameter < job->model.parameter_count; parameter++) {
+        if (job->model.parameters[parameter].in_base)
+            continue;
         SliceList chunks = parameter_chunks(&pool, &job->model.parameters[parameter]);
         for (int i = 0; ok && i < chunks.count; i++)
             if (turn++ % world->size == world->rank)

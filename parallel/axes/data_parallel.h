@@ -23,6 +23,13 @@ static inline Tensor dp_padded_shape(Axis shards, Tensor unsharded)
     return tensor_slice_rows(unsharded, (Range){0, round_up(unsharded.rows, shards.size)});
 }
 
+/* Returns the shape of the buffer in which FSDP holds a parameter whole. It has no rows if there is only one shard,
+ * which is then used in place. */
+static inline Tensor dp_buffer_shape(Axis shards, Tensor unsharded)
+{
+    return shards.size == 1 ? tensor_shape(unsharded.dtype, 0, 0) : dp_padded_shape(shards, unsharded);
+}
+
 /* These allocate a whole parameter of this shape, or this rank's shard of it, followed by the collectives' padding. */
 Tensor dp_alloc_unsharded(Arena *arena, Axis shards, Tensor shape);
 Tensor dp_alloc_shard(Arena *arena, Axis shards, Tensor shape);

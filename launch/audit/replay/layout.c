@@ -8,6 +8,7 @@
 #include "launch/common/kernel_check.h"
 #include "launch/common/resources.h"
 #include "models/training/checkpoint/recorded_layout.h"
+#include "models/training/config/job_base.h"
 #include "models/weights/checkpoint/provenance.h"
 
 static bool step_was_fast(const Replay *replay, int64_t step)
@@ -67,8 +68,10 @@ bool replay_layout_plan(Replay *replay, Error *error)
     int64_t first = replay->start.progress.step + 1;
     int64_t last = min_i64(replay->last_step, curriculum_steps(curriculum));
     replay->job.recipe.numerics = (NumericsChoice)world_min(replay->session->world, numerics_for(replay, first));
-    if (!resources_plan_training(replay->session, (ResourceOverrides){.memory = replay->settings->memory}, &replay->job,
-                                 plan, error))
+    const Session *session = replay->session;
+    if (!job_match_base(replay->pool, session->log, session->world, &replay->job, false, error) ||
+        !resources_plan_training(session, (ResourceOverrides){.memory = replay->settings->memory}, &replay->job, plan,
+                                 error))
         return false;
     for (int64_t step = first; step <= last;) {
         CurriculumPosition position = curriculum_locate(curriculum, step);

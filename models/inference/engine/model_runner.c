@@ -2,6 +2,7 @@
 #include "models/inference/engine/model_runner.h"
 
 #include "models/inference/events.h"
+#include "models/nn/ops/linear.h"
 #include "models/nn/ops/moe/token_dispatcher.h"
 
 /* A chain of the loss that reaches this counts as not finite, since the integer sum could overflow. */
@@ -166,19 +167,6 @@ int64_t model_runner_kv_block_bytes(const Placement *placement)
     return arena.peak;
 }
 
-/* Returns the most output rows of any one matrix on this rank. */
-static int64_t max_matrix_rows(const Placement *placement)
-{
-    int64_t max_rows = 0;
-    for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++) {
-        const ParameterSpec *spec = placement_spec(placement, parameter);
-        int64_t rows =
-            spec->experts ? parameter_expert_rows(spec) : placement_local_shape(placement, parameter, DTYPE_F32).rows;
-        max_rows = max_i64(max_rows, rows);
-    }
-    return max_rows;
-}
-
 /* Allocates all that outlasts a batch from `arena`. The runner's own two arenas start as dry runs. */
 static ModelRunner model_runner_create(Pool *pool, const InferencePlan *plan, Arena *arena)
 {
@@ -193,7 +181,7 @@ static ModelRunner model_runner_create(Pool *pool, const InferencePlan *plan, Ar
         token_dispatcher_create(pool, placement, (DispatchLimits){.tokens = plan->batch_limits.max_tokens});
     pass.kv_cache = kv_cache_alloc(pool, placement, plan->kv_blocks, arena);
     pass.rope_table = rope_table_create(pass.backend, arena, placement->model->rope, plan->batch_limits.max_model_len);
-    pass.row_scales = arena_alloc_tensor(arena, tensor_shape(DTYPE_F32, max_matrix_rows(placement) + PANEL_ROWS, 1));
+    pass.row_scales = arena_alloc_tensor(arena, linear_row_scales_shape(placement));
     /* The two columns are the loss's sum and its overflow flag. */
     Tensor loss = arena_alloc_tensor(arena, tensor_shape(DTYPE_I64, 1, 2));
     pass.loss = (GradientAccumulator){

@@ -61,15 +61,31 @@ static bool tiles_multiply(Pass *pass, Tensor y, Tensor x, Parameter weight, Wei
     return needs_scaling;
 }
 
+Tensor linear_row_scales_shape(const Placement *placement)
+{
+    int64_t max_rows = 0;
+    for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++) {
+        const ParameterSpec *spec = placement_spec(placement, parameter);
+        int64_t rows =
+            spec->experts ? parameter_expert_rows(spec) : placement_local_shape(placement, parameter, DTYPE_F32).rows;
+        max_rows = max_i64(max_rows, rows);
+    }
+    return tensor_shape(DTYPE_F32, max_rows + PANEL_ROWS, 1);
+}
+
+static void row_scales_apply(Pass *pass, Tensor y)
+{
+    Tensor scales = tensor_slice_rows(pass->row_scales, (Range){0, y.columns});
+    kernel_bias_or_scale(pass->backend, &(BiasOrScaleArgs){.x = y, .vector = scales, .multiplies = true});
+}
+
 static void weight_multiply(Pass *pass, Tensor y, Tensor x, Parameter weight, WeightAccess access, int64_t first_row)
 {
     bool needs_scaling = tiles_multiply(pass, y, x, weight, access, first_row);
     if (pass_spec(pass, weight)->parallel_style == ROW_PARALLEL)
         pass_all_reduce(pass, y, REDUCE_SUM);
-    if (needs_scaling) {
-        Tensor scales = tensor_slice_rows(pass->row_scales, (Range){0, y.columns});
-        kernel_bias_or_scale(pass->backend, &(BiasOrScaleArgs){.x = y, .vector = scales, .multiplies = true});
-    }
+    if (needs_scaling)
+        row_scales_apply(pass, y);
 }
 
 static void bias_add(Pass *pass, Tensor y, Linear linear)
@@ -165,6 +181,8 @@ static void multiply_and_reduce_scatter(Pass *pass, Tensor y, Tensor x, Linear l
         TpAllReduce reduction = sp_reduce_start(pass, y, partial);
         linear_partial_sums(pass, tensor_slice_rows(partial, own_rows), tensor_slice_rows(x, own_rows), linear);
         tp_all_reduce_finish(&reduction);
+        if (pass_weight(pass, linear.weight).dtype == DTYPE_I8)
+            row_scales_apply(pass, y);
     }
     bias_add(pass, y, linear);
 }

@@ -4,6 +4,9 @@
 
 #include "models/nn/ops.h"
 
+/* The shape of Pass.row_scales, which holds the scales of any one int8 matrix on this rank, and a panel more. */
+Tensor linear_row_scales_shape(const Placement *placement);
+
 /* y = x W^T + b. It gathers no rows, and all-reduces a row-parallel layer's result. */
 void linear_forward(Pass *pass, Tensor y, Tensor x, Linear linear);
 

@@ -94,8 +94,6 @@ static bool lora_read(Pool *pool, Recipe *recipe, Error *error)
 {
     if (!recipe->lora_node)
         return true;
-    if (!recipe->from)
-        return FAIL_NODE(recipe->lora_node, error, "needs a model to adapt; name one as `from`");
     if (recipe->freeze)
         return FAIL_NODE(recipe->freeze, error,
                          "cannot be used with `lora`, which freezes all but the adapter; choose its `targets` instead");

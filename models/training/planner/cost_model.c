@@ -105,8 +105,8 @@ static void pass_add(const CostModel *model, const PassCost *cost, double parame
 }
 
 /* ZeRO-1 all-gathers a unit's weights and reduce-scatters its gradients once in a step. FSDP does so for every
- * micro-batch, empty ones too, and all-gathers for both the forward and the backward pass. HSDP then all-reduces each
- * shard's gradient once, beside the last backward pass. */
+ * micro-batch, empty ones too, and all-gathers for both the forward and the backward pass. Only FSDP all-gathers LoRA's
+ * base. HSDP then all-reduces each shard's gradient once, beside the last backward pass. */
 static void data_parallel_add(const CostModel *model, const UnitCost *unit, Spending *spending)
 {
     const Mesh *mesh = &model->mesh;
@@ -118,7 +118,7 @@ static void data_parallel_add(const CostModel *model, const UnitCost *unit, Spen
     double shard_elements = 0.0;
     for (int kind = 0; kind < WEIGHT_KIND_COUNT; kind++) {
         Axis shards = mesh->shards[kind];
-        double weight_bytes = unit->read[kind].all * (double)dtype_size(numerics.weight);
+        double weight_bytes = unit->read[kind].bytes - (model->is_fsdp ? 0.0 : unit->read[kind].base_bytes);
         double gradient_bytes = unit->read[kind].trainable * (double)dtype_size(numerics.gradient);
         communication += repeats * collective_seconds(shards, &model->shards[kind], weight_bytes) +
                          collective_seconds(shards, &model->shards[kind], gradient_bytes);
@@ -146,8 +146,8 @@ static void data_parallel_add(const CostModel *model, const UnitCost *unit, Spen
 static void units_add(const CostModel *model, const UnitCost *unit, double count, Spending *sum)
 {
     Numerics numerics = model->input->numerics;
-    const ElementCounts *read = unit->read;
-    double weight_bytes = (read[DENSE_WEIGHTS].all + read[EXPERT_WEIGHTS].all) * (double)dtype_size(numerics.weight);
+    const WeightCounts *read = unit->read;
+    double weight_bytes = read[DENSE_WEIGHTS].bytes + read[EXPERT_WEIGHTS].bytes;
     double gradient_bytes =
         (read[DENSE_WEIGHTS].trainable + read[EXPERT_WEIGHTS].trainable) * (double)dtype_size(numerics.gradient);
     Spending one = {0};

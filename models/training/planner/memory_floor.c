@@ -10,19 +10,18 @@ typedef struct {
 
 static UnitState unit_state(const UnitCost *unit, Numerics numerics, const Mesh *mesh, bool is_fsdp)
 {
-    double weight_size = (double)dtype_size(numerics.weight);
     double gradient_size = (double)dtype_size(numerics.gradient);
     int fp32_copies = numerics.weight == DTYPE_F32 ? 2 : 3; /* two moments, and any master weight */
     UnitState bytes = {0};
     for (int kind = 0; kind < WEIGHT_KIND_COUNT; kind++) {
-        ElementCounts stored = unit->stored[kind];
+        WeightCounts stored = unit->stored[kind];
         double shards = mesh->shards[kind].size;
-        bytes.state += (stored.all * weight_size + stored.trainable * gradient_size) / (is_fsdp ? shards : 1.0);
+        bytes.state += (stored.bytes + stored.trainable * gradient_size) / (is_fsdp ? shards : 1.0);
         bytes.state += stored.trainable * fp32_copies * sizeof(float) / shards;
         /* The reduce-scatter receives the other shards' worth. FSDP also holds two whole units, and their gradients. */
         bytes.buffers += unit->read[kind].trainable * gradient_size * (shards - 1.0) / shards;
         if (is_fsdp && shards > 1.0)
-            bytes.buffers += 2.0 * (unit->read[kind].all * weight_size + unit->read[kind].trainable * gradient_size);
+            bytes.buffers += 2.0 * (unit->read[kind].bytes + unit->read[kind].trainable * gradient_size);
     }
     return bytes;
 }

@@ -6,6 +6,7 @@
 #include "kernels/gpu.h"
 #include "kernels/reference/reference.h"
 #include "models/nn/ops/moe/token_dispatcher.h"
+#include "models/weights/stores/training_stores.h"
 #include "parallel/axes/tensor_parallel.h"
 
 /* Returns a number that orders the ranks by their work. Experts outweigh all else, and may be spread unevenly. */
@@ -48,20 +49,23 @@ static PassCost counters_take(Pass *pass)
     return cost;
 }
 
-static void elements_add(ElementCounts *counts, const ParameterSpec *spec, double elements)
+static void counts_add(WeightCounts *counts, const Placement *placement, Parameter parameter, int uses)
 {
-    counts->all += elements;
-    counts->trainable += spec->frozen ? 0.0 : elements;
+    const ParameterSpec *spec = placement_spec(placement, parameter);
+    Tensor shape = training_store_shape(placement, parameter);
+    double bytes = (double)tensor_bytes(shape) / uses;
+    counts->bytes += bytes;
+    counts->base_bytes += spec->in_base ? bytes : 0.0;
+    counts->trainable += spec->frozen ? 0.0 : (double)tensor_numel(shape) / uses;
 }
 
 static void weights_count(const Placement *placement, const Unit *unit, UnitCost *cost)
 {
     for (int i = 0; i < unit->parameter_count; i++) {
-        const ParameterSpec *spec = placement_spec(placement, unit->parameters[i]);
-        WeightKind kind = placement_weight_kind(placement, unit->parameters[i]);
-        double elements = (double)tensor_numel(placement_local_shape(placement, unit->parameters[i], DTYPE_F32));
-        elements_add(&cost->read[kind], spec, elements);
-        elements_add(&cost->stored[kind], spec, elements / spec->use_count);
+        Parameter parameter = unit->parameters[i];
+        WeightKind kind = placement_weight_kind(placement, parameter);
+        counts_add(&cost->read[kind], placement, parameter, 1);
+        counts_add(&cost->stored[kind], placement, parameter, placement_spec(placement, parameter)->use_count);
     }
 }
 

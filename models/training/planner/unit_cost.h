@@ -12,13 +12,15 @@ typedef struct {
 } PassCost;
 
 typedef struct {
-    double all, trainable;
-} ElementCounts;
+    double bytes;      /* in the types in which they are held */
+    double base_bytes; /* the part of those in LoRA's base */
+    double trainable;  /* elements */
+} WeightCounts;
 
 typedef struct {
     PassCost forward, recompute, backward;
-    ElementCounts read[WEIGHT_KIND_COUNT];   /* of this rank's partitions of the unit's weights */
-    ElementCounts stored[WEIGHT_KIND_COUNT]; /* the same, with a tied weight divided among its uses */
+    WeightCounts read[WEIGHT_KIND_COUNT];   /* of this rank's partitions of the unit's weights */
+    WeightCounts stored[WEIGHT_KIND_COUNT]; /* the same, with a tied weight divided among its uses */
     double output_bytes;
     double kept_bytes;    /* what stays from the forward pass until the backward pass */
     double scratch_bytes; /* the most that either needs besides */

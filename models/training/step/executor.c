@@ -379,6 +379,7 @@ bool executor_open(Pool *pool, TrainState *state, ExecutorConfig config, Executo
 
     Pass *pass = &executor->pass;
     pass->weights = &state->store->weights;
+    pass->row_scales = state->row_scales;
     pass->accumulators = state->gradients.accumulators;
     pass->stale_accumulators = state->gradients.stale_accumulators;
     pass->loss = (GradientAccumulator){

@@ -24,6 +24,8 @@ static bool is_transient(const Gradients *gradients, Parameter parameter)
 static Tensor receive_buffer_shape(const Placement *placement, Parameter parameter, DType dtype)
 {
     const ParameterSpec *spec = placement_spec(placement, parameter);
+    if (spec->frozen)
+        return (Tensor){0};
     const Mesh *mesh = &placement->mesh;
     bool on_several_stages = spec->use_count > 1 && mesh->pipeline.size > 1;
     Axis shards = placement_shard_axis(placement, parameter);
@@ -35,7 +37,17 @@ static Tensor receive_buffer_shape(const Placement *placement, Parameter paramet
 
 static Tensor hsdp_buffer_shape(const Placement *placement, Parameter parameter, DType dtype)
 {
+    if (placement_spec(placement, parameter)->frozen)
+        return (Tensor){0};
     return hsdp_receive_buffer_shape(&placement->mesh, placement_shard_shape(placement, parameter, dtype));
+}
+
+static Tensor fsdp_buffer_shape(const Placement *placement, Parameter parameter, DType dtype)
+{
+    if (placement_spec(placement, parameter)->frozen)
+        return (Tensor){0};
+    return dp_buffer_shape(placement_shard_axis(placement, parameter),
+                           placement_local_shape(placement, parameter, dtype));
 }
 
 /* Whether the copies of a gradient may differ by a rounding. They are summed through different communicators, and NCCL
@@ -93,7 +105,7 @@ Gradients gradients_create(Pool *pool, const Placement *placement, Backend *back
     gradients.hsdp = hsdp_create(pool, &placement->mesh, backend, hsdp_buffer, count);
     gradients.tp_bucket = arena_alloc_tensor(buffers, tp_bucket_shape(placement));
     if (fsdp) {
-        int64_t unit_bytes = placement_max_unit_bytes(placement, placement_unsharded_shape, dtype);
+        int64_t unit_bytes = placement_max_unit_bytes(placement, fsdp_buffer_shape, dtype);
         for (int i = 0; i < COUNT_OF(gradients.buffers); i++)
             gradients.buffers[i] = arena_alloc_subarena(buffers, unit_bytes);
     }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/math/random.h"
+#include "models/nn/ops/linear.h"
 #include "models/weights/stores/training_stores.h"
 
 const char *const moment_groups[2] = {"first_moment", "second_moment"};
@@ -20,18 +21,19 @@ static bool is_mixed_precision(const Placement *placement)
     return placement->numerics.weight != DTYPE_F32;
 }
 
+/* LoRA's base has no master weights, and so is in no slice. */
 static void master_weights_allocate(Pool *pool, TrainState *state, Arena *arena)
 {
     const Placement *placement = state->placement;
-    if (!is_mixed_precision(placement)) {
-        state->master_weights = state->store->weights.shards;
-        return;
-    }
     state->master_weights = POOL_NEW(pool, Tensor, placement->model->parameter_count);
-    for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++)
-        if (placement_holds(placement, parameter))
-            state->master_weights[parameter.index] =
-                arena_alloc_tensor(arena, placement_shard_shape(placement, parameter, DTYPE_F32));
+    for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++) {
+        if (!placement_holds(placement, parameter) || placement_spec(placement, parameter)->in_base)
+            continue;
+        state->master_weights[parameter.index] =
+            is_mixed_precision(placement)
+                ? arena_alloc_tensor(arena, placement_shard_shape(placement, parameter, DTYPE_F32))
+                : state->store->weights.shards[parameter.index];
+    }
 }
 
 /* Only a parameter that has a gradient has moments. */
@@ -62,6 +64,9 @@ static void tensors_allocate(Pool *pool, TrainState *state, ShardMode mode, Stat
     Tensor overflows = tensor_slice_columns(state->totals, (Range){TOTAL_OVERFLOWS, parameter_count});
     state->gradients =
         gradients_create(pool, placement, state->backend, fsdp, overflows, &arenas->gradients, &arenas->buffers);
+
+    if (model_base_dtypes(placement->model) >> DTYPE_I8 & 1)
+        state->row_scales = arena_alloc_tensor(&arenas->buffers, linear_row_scales_shape(placement));
 
     master_weights_allocate(pool, state, &arenas->moments);
     for (int i = 0; i < COUNT_OF(state->moments); i++)
@@ -217,17 +222,32 @@ void train_state_init_weights(TrainState *state, uint64_t seed)
     train_state_publish_weights(state);
 }
 
-bool train_state_load_pretrained(Pool *pool, Log *log, TrainState *state, const Model *part, ModelSource *source,
-                                 Error *error)
+bool train_state_load_pretrained(TrainState *state, const Model *part, const ModelSource *source, Error *error)
 {
+    Pool pool = {0};
     Placement placement = *state->placement;
     placement.model = part;
-    SliceList slices = placement_weight_slices(pool, &placement, state->master_weights);
+    SliceList slices = placement_weight_slices(&pool, &placement, state->master_weights);
     state->store->wait(state->store);
-    if (!source_load(pool, log, state->world, part, source, state->backend, slices, error))
+    bool ok = !slices.count || source_read(source, state->backend, slices, error);
+    pool_free(&pool);
+    if (!world_all_ok(state->world, ok, error))
         return false;
     train_state_publish_weights(state);
     return true;
+}
+
+bool train_state_load_base(TrainState *state, const ModelSource *source, Error *error)
+{
+    Pool pool = {0};
+    const Model *model = state->placement->model;
+    Tensor *base = POOL_NEW(&pool, Tensor, model->parameter_count);
+    for (int i = 0; i < model->parameter_count; i++)
+        if (model->parameters[i].in_base)
+            base[i] = state->store->weights.shards[i];
+    bool ok = panel_store_load(state->placement, source, state->backend, base, state->store->first_rows, error);
+    pool_free(&pool);
+    return world_all_ok(state->world, ok, error);
 }
 
 void train_state_publish_weights(TrainState *state)
@@ -235,7 +255,7 @@ void train_state_publish_weights(TrainState *state)
     if (is_mixed_precision(state->placement)) {
         const Tensor *shards = state->store->weights.shards;
         for (int i = 0; i < state->placement->model->parameter_count; i++)
-            if (shards[i].data)
+            if (state->master_weights[i].data)
                 kernel_copy(state->backend, &(CopyArgs){.to = shards[i], .from = state->master_weights[i]});
     }
     state->store->publish(state->store);

@@ -1,7 +1,10 @@
 /* One rank's part of what training keeps from step to step: the weights, the optimizer's moments and the gradients.
  *
  * Fast numerics are mixed precision: passes read bf16 weights, and AdamW updates fp32 master weights, from which those
- * are rounded. In exact numerics the weights are fp32 and are their own masters. */
+ * are rounded. In exact numerics the weights are fp32 and are their own masters.
+ *
+ * LoRA's base lies in the same store, in its stored type, but is no part of the state: it has no master weights, and is
+ * in no checkpoint or fingerprint. */
 #pragma once
 
 #include "core/number.h"
@@ -52,6 +55,8 @@ typedef struct {
     ShardUpdate *shard_updates;
     int shard_update_count;
 
+    Tensor row_scales; /* see Pass; absent unless the base has int8 weights */
+
     Tensor totals;           /* [1, TOTAL_OVERFLOWS + parameters] */
     Tensor grad_norm_buffer; /* [2, the totals that clipping reads]: their all-reduce, and its receive buffer */
     int64_t *host_totals;
@@ -76,10 +81,13 @@ MUST_CHECK bool train_state_open(Pool *pool, const World *world, const Placement
 /* Each element is a function of the seed, its tensor's name and its global index, and so not of the layout. */
 void train_state_init_weights(TrainState *state, uint64_t seed);
 
-/* Collective. Loads the weights of `part` from `source`. `part` is the state's model, perhaps without its last
- * parameters. */
-MUST_CHECK bool train_state_load_pretrained(Pool *pool, Log *log, TrainState *state, const Model *part,
-                                            ModelSource *source, Error *error);
+/* Collective. Loads the master weights of `part` from `source`, which is matched and verified. `part` is the state's
+ * model, perhaps without its last parameters. */
+MUST_CHECK bool train_state_load_pretrained(TrainState *state, const Model *part, const ModelSource *source,
+                                            Error *error);
+
+/* Collective. Loads LoRA's base from such a source. Call it once, before any pass. */
+MUST_CHECK bool train_state_load_base(TrainState *state, const ModelSource *source, Error *error);
 
 /* Call this after writing to the master weights. It makes later passes see them. */
 void train_state_publish_weights(TrainState *state);

@@ -53,13 +53,9 @@ ShardMap shard_map_create(const Container *container, const ParameterSpec *spec,
             (ShardSegment){packing_padded_rows(spec, local), container_find(container, spec->parts[part].name),
                            packing_padded_rows(spec, stored).first};
     }
-    map.shape = container_shape(map.segments->tensor);
-    map.shape.rows = range_end(map.segments[rows.parts - 1].rows);
-    map.shape.length = map.shape.rows;
-    map.shape.columns = map.columns.count;
-    map.shape.stride = map.columns.count;
-    /* A row-parallel partition may start within a group of columns that share a scale. */
-    map.shape.scale_phase = (uint8_t)(map.shape.dtype == DTYPE_FP8 ? map.columns.first % SCALE_GROUP_COLUMNS : 0);
+    DType dtype = map.segments->tensor->dtype;
+    map.shape =
+        packing_uses_panels(spec) ? packing_shape(spec, leaves, dtype) : parameter_local_shape(spec, leaves, dtype);
     return map;
 }
 
@@ -131,7 +127,8 @@ static StagingBuffer staging_alloc(Pool *pool, const ShardMap *map, int64_t rows
     return (StagingBuffer){container_buffer_alloc(pool, bytes), bytes};
 }
 
-bool shard_map_load(const ShardMap *map, Backend *backend, Tensor to, int64_t *bytes_read, Error *error)
+bool shard_map_load(const ShardMap *map, Backend *backend, int64_t first_row, Tensor to, int64_t *bytes_read,
+                    Error *error)
 {
     Pool pool = {0};
     StagingBuffer staging = staging_alloc(&pool, map, to.rows);
@@ -141,15 +138,15 @@ bool shard_map_load(const ShardMap *map, Backend *backend, Tensor to, int64_t *b
                            : pool_alloc(&pool, tensor_bytes(tensor_slice_rows(to, (Range){0, chunk_rows})), 1);
     bool ok = true;
     for (const ShardSegment *segment = map->segments; ok && segment < map->segments + map->segment_count; segment++) {
-        int64_t count = range_intersect(segment->rows, (Range){0, to.rows}).count;
-        Range stored = segment_stored_rows(segment, segment->rows.first, count);
+        Range wanted = range_intersect(segment->rows, (Range){first_row, to.rows});
+        Range stored = segment_stored_rows(segment, wanted.first, wanted.count);
         ok = !stored.count || container_verify_rows(map->container, segment->tensor, stored, error);
     }
     for (int64_t first = 0; ok && first < to.rows; first += chunk_rows) {
         Tensor chunk = tensor_slice_rows(to, range_chunk(to.rows, first, chunk_rows));
         Tensor on_host = chunk;
         on_host.data = host_chunk;
-        ok = shard_map_read_rows(map, first, on_host, &staging, error);
+        ok = shard_map_read_rows(map, first_row + first, on_host, &staging, error);
         if (ok && !backend->host_memory) {
             backend_upload(backend, chunk, host_chunk);
             backend_synchronize(backend, STREAM_COMPUTE);

@@ -49,9 +49,10 @@ typedef struct {
 MUST_CHECK bool shard_map_read_rows(const ShardMap *map, int64_t first_row, Tensor to, StagingBuffer *staging,
                                     Error *error);
 
-/* Fills `to`, on the backend's device, with the partition's first rows. It needs SHARD_LOAD_STAGING_BYTES of host
- * memory, or two panels if that is more. */
-MUST_CHECK bool shard_map_load(const ShardMap *map, Backend *backend, Tensor to, int64_t *bytes_read, Error *error);
+/* Fills `to`, on the backend's device, with the partition's rows from `first_row`. It needs SHARD_LOAD_STAGING_BYTES of
+ * host memory, or two panels if that is more. */
+MUST_CHECK bool shard_map_load(const ShardMap *map, Backend *backend, int64_t first_row, Tensor to, int64_t *bytes_read,
+                               Error *error);
 
 enum { SHARD_LOAD_STAGING_BYTES = 4 * MIB };
 

@@ -45,14 +45,6 @@ bool source_read(const ModelSource *source, Backend *backend, SliceList slices, 
     return ok;
 }
 
-bool source_load(Pool *pool, Log *log, const World *world, const Model *model, ModelSource *source, Backend *backend,
-                 SliceList slices, Error *error)
-{
-    return world_all_ok(world, source_match_weights(pool, log, model, source, error), error) &&
-           source_verify(pool, log, world, source, error) &&
-           world_all_ok(world, source_read(source, backend, slices, error), error);
-}
-
 bool source_read_on_host(const ModelSource *source, Slice *slice, Error *error)
 {
     Backend *host = backend_on_host("reference", &reference_kernels, 1);

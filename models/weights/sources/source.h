@@ -112,10 +112,6 @@ StoredType source_stored_type(const ModelSource *source, const char *name);
 /* Fills slices of the group WEIGHTS_GROUP, reading only their own bytes. */
 MUST_CHECK bool source_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error);
 
-/* Matches, verifies and reads the weights. Collective. */
-MUST_CHECK bool source_load(Pool *pool, Log *log, const World *world, const Model *model, ModelSource *source,
-                            Backend *backend, SliceList slices, Error *error);
-
 /* Fills one slice whose values are in host memory. */
 MUST_CHECK bool source_read_on_host(const ModelSource *source, Slice *slice, Error *error);
 

@@ -9,11 +9,22 @@
 
 Range packing_padded_rows(const ParameterSpec *spec, Range rows)
 {
-    if (!spec->experts)
+    if (!spec->experts || !packing_uses_panels(spec))
         return rows;
     int64_t expert_rows = parameter_expert_rows(spec);
     int64_t padding = round_up(expert_rows, PANEL_ROWS) - expert_rows;
     return (Range){rows.first + rows.first / expert_rows * padding, rows.count + rows.count / expert_rows * padding};
+}
+
+Tensor packing_shape(const ParameterSpec *spec, Leaves leaves, DType dtype)
+{
+    Tensor local = parameter_local_shape(spec, leaves, dtype);
+    Tensor shape = tensor_shape(dtype, packing_padded_rows(spec, (Range){0, local.rows}).count, local.columns);
+    shape.in_panels = true;
+    /* A row-parallel partition may start within a group of columns that share a scale. */
+    int64_t first_column = leaves_range(parameter_column_axis(spec, leaves).leaves, spec->columns).first;
+    shape.scale_phase = (uint8_t)(dtype == DTYPE_FP8 ? first_column % SCALE_GROUP_COLUMNS : 0);
+    return shape;
 }
 
 bool packing_pack(Tensor panels, const float *rows, int threads)
@@ -74,9 +85,11 @@ bool packing_quantize(Tensor panels, const float *rows, const float *scales, int
     memset(panels.data, 0, (size_t)tensor_bytes(panels));
 #pragma omp parallel for num_threads(threads) schedule(static, PANEL_ROWS) reduction(&& : finite)
     for (int64_t row = 0; row < panels.rows; row++)
-        for (int64_t first = 0; first < panels.columns; first += group_columns)
-            finite &= group_quantize(panels, row, range_chunk(panels.columns, first, group_columns),
-                                     rows + row * panels.columns, scales ? scales + row * panels.columns : NULL);
+        for (int64_t first = -panels.scale_phase; first < panels.columns; first += group_columns) {
+            Range columns = range_intersect((Range){first, group_columns}, (Range){0, panels.columns});
+            finite &= group_quantize(panels, row, columns, rows + row * panels.columns,
+                                     scales ? scales + row * panels.columns : NULL);
+        }
     return finite;
 }
 

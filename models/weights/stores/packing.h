@@ -14,6 +14,9 @@ static inline bool packing_uses_panels(const ParameterSpec *spec)
  * or lie within one. */
 Range packing_padded_rows(const ParameterSpec *spec, Range rows);
 
+/* Returns the shape of the partition of the rank that owns `leaves`, packed into panels of this dtype. */
+Tensor packing_shape(const ParameterSpec *spec, Leaves leaves, DType dtype);
+
 /* Packs `rows`, [panels.rows, panels.columns], into f32, bf16 or f16. Returns false if that would round any value. */
 bool packing_pack(Tensor panels, const float *rows, int threads);
 

@@ -113,9 +113,7 @@ Weights *streaming_store_create(Pool *pool, StreamingConfig config, Arena *arena
     bool *is_tiled = POOL_NEW(pool, bool, plan->count);
     for (int i = 0; i < plan->count; i++) {
         const ParameterOffload *offload = &plan->parameters[i];
-        /* A matmul with int8 weights takes them as tiles even if they are resident, since it scales its result. */
-        bool is_matmul_operand = offload->access & (ACCESS_SEQUENTIAL | ACCESS_EXPERTS);
-        is_tiled[i] = offload_is_streamed(offload) || (offload->shard.shape.dtype == DTYPE_I8 && is_matmul_operand);
+        is_tiled[i] = offload_is_streamed(offload);
         resident[i] =
             arena_alloc_tensor(arena, tensor_slice_rows(offload->shard.shape, (Range){0, offload->resident_rows}));
     }
@@ -135,7 +133,7 @@ bool streaming_store_start(Pool *pool, Weights *weights, Error *error)
     StreamingStore *store = (StreamingStore *)weights;
     const OffloadPlan *plan = store->config.plan;
     for (int i = 0; i < plan->count; i++)
-        if (plan->parameters[i].resident_rows && !shard_map_load(&plan->parameters[i].shard, store->config.backend,
+        if (plan->parameters[i].resident_rows && !shard_map_load(&plan->parameters[i].shard, store->config.backend, 0,
                                                                  weights->shards[i], &store->bytes_loaded, error))
             return false;
     if (!plan->staging_bytes)
