@@ -46,10 +46,16 @@ static int64_t max_idle_ranks(const TrainJob *job, const TrainPlan *plan)
     return idle_ranks;
 }
 
-/* A checkpoint holds in fp32 each weight that is not in LoRA's base, and Adam's two moments of each that is trained. */
-static int64_t checkpoint_bytes(const Model *model)
+/* A checkpoint holds in fp32 each weight that is not in LoRA's base, and Adam's two moments of each that is trained.
+ * The largest are those of a stage with a reference model, which is a third copy of the latter. */
+static int64_t checkpoint_bytes(const TrainJob *job)
 {
-    int64_t elements = 2 * model_trainable_element_count(model);
+    const Model *model = &job->model;
+    const Curriculum *curriculum = &job->recipe.curriculum;
+    bool has_reference = false;
+    for (int i = 0; i < curriculum->count; i++)
+        has_reference |= objective_needs_reference(&curriculum->stages[i].objective);
+    int64_t elements = (has_reference ? 3 : 2) * model_trainable_element_count(model);
     for (int i = 0; i < model->parameter_count; i++)
         if (!model->parameters[i].in_base)
             elements += parameter_element_count(&model->parameters[i]);
@@ -74,7 +80,7 @@ static json_t *dry_run_describe(const TrainJob *job, const TrainPlan *plan)
                         json_real_or_null(stage_tokens_per_second(job, plan, 0)));
     json_object_set_new(result, "mfu", json_real_or_null(stage_mfu(job, plan, 0)));
     json_object_set_new(result, "idle_ranks", json_integer(max_idle_ranks(job, plan)));
-    json_object_set_new(result, "checkpoint_bytes", json_integer(checkpoint_bytes(&job->model)));
+    json_object_set_new(result, "checkpoint_bytes", json_integer(checkpoint_bytes(job)));
     for (int i = 0; i < job->recipe.curriculum.count; i++) {
         json_t *stage = json_array_get(json_object_get(result, "stages"), (size_t)i);
         json_t *seconds = json_object();
@@ -165,7 +171,7 @@ bool dry_run_report(const Session *session, const TrainJob *job, TrainPlan *plan
         session_print(session, "LoRA       %s\n", lora_text(session->pool, &job->model, plan->numerics));
     session_print(session, "ranks      %d, %s\n", plan->resources.world_size,
                   ranks_text(session, job, &plan->resources));
-    session_print(session, "checkpoint %s\n", number_format_size(checkpoint_bytes(&job->model)).text);
+    session_print(session, "checkpoint %s\n", number_format_size(checkpoint_bytes(job)).text);
     double seconds = 0.0;
     for (int i = 0; i < curriculum->count; i++) {
         stage_print(session, job, plan, i);

@@ -113,10 +113,14 @@ json_t *train_memory_describe(const TrainMemory *memory)
         const char *name;
         int64_t bytes;
     } parts[] = {
-        {"weights", memory->state.weights},   {"gradients", memory->state.gradients},
-        {"optimizer", memory->state.moments}, {"buffers", memory->state.buffers},
-        {"activations", memory->activations}, {"data", memory->data},
-        {"process", memory->process},         {"total", train_memory_total(memory)},
+        {"weights", memory->state.weights + memory->state.reference},
+        {"gradients", memory->state.gradients},
+        {"optimizer", memory->state.moments},
+        {"buffers", memory->state.buffers},
+        {"activations", memory->activations},
+        {"data", memory->data},
+        {"process", memory->process},
+        {"total", train_memory_total(memory)},
     };
     json_t *object = json_object();
     for (int i = 0; i < COUNT_OF(parts); i++)

@@ -7,12 +7,14 @@
 #include "core/config/json.h"
 #include "core/system/host.h"
 #include "models/training/objectives/objective.h"
+#include "models/training/step/reference_model.h"
 #include "models/weights/sources/adapter.h"
 #include "models/weights/sources/base_record.h"
 #include "parallel/checkpoint/host_slices.h"
 #include "parallel/communicators.h"
 
-static const ObjectiveOps *const objectives[OBJECTIVE_KIND_COUNT] = {[OBJECTIVE_SFT] = &sft_objective};
+static const ObjectiveOps *const objectives[OBJECTIVE_KIND_COUNT] = {
+    [OBJECTIVE_SFT] = &sft_objective, [OBJECTIVE_DPO] = &dpo_objective};
 
 static CurriculumPosition next_position(const TrainEngine *engine)
 {
@@ -166,6 +168,20 @@ static bool base_identify(Pool *pool, TrainEngine *engine, const StartPoint *sta
     return true;
 }
 
+/* A checkpoint's reference matters only if its curriculum stage goes on. Only a recipe with that stage's objective can
+ * go on with it, so the checkpoint has one wherever one is needed. */
+static bool checkpoint_restore(TrainEngine *engine, const TrainCheckpoint *checkpoint, Error *error)
+{
+    TrainState *state = &engine->state;
+    CurriculumPosition position = next_position(engine);
+    const Objective *objective = &engine->context.job->recipe.curriculum.stages[position.stage].objective;
+    engine->trained_objective = checkpoint->objective.kind;
+    if (!train_checkpoint_load(checkpoint, state, error))
+        return false;
+    return position.step == 1 || !objective_needs_reference(objective) ||
+           (reference_model_open(state, error) && reference_model_load(state, &checkpoint->stored, error));
+}
+
 static void engine_close(void *untyped)
 {
     TrainEngine *engine = untyped;
@@ -194,7 +210,7 @@ bool train_engine_open(Pool *pool, TrainContext context, const StartPoint *start
     if (!state_allocate(engine, error))
         return false;
     if (start->checkpoint)
-        return train_checkpoint_load(start->checkpoint, &engine->state, error);
+        return checkpoint_restore(engine, start->checkpoint, error);
     if (recipe->from)
         return pretrained_load(pool, engine, error);
     train_state_init_weights(&engine->state, seed);
@@ -215,19 +231,41 @@ static bool stage_generator_open(TrainEngine *engine, const CurriculumStage *sta
                           &engine->generator, error);
 }
 
+/* Gives the state what the first step of a curriculum stage needs. Another objective's gradients have another scale, so
+ * its moments would distort the first updates. */
+static bool state_begin_stage(TrainEngine *engine, const Objective *objective, const ParallelConfig *parallel,
+                              Error *error)
+{
+    TrainState *state = &engine->state;
+    reference_model_close(state);
+    if (!reshard_if_needed(engine, parallel, error))
+        return false;
+    if (objective->kind != engine->trained_objective)
+        train_state_reset_optimizer(state);
+    engine->trained_objective = objective->kind;
+    if (!objective_needs_reference(objective))
+        return true;
+    if (!reference_model_open(state, error))
+        return false;
+    reference_model_snapshot(state);
+    return true;
+}
+
 /* Curriculum stages differ in their batches, so each has its own objective and activation memory. */
 static bool curriculum_stage_begin(TrainEngine *engine, CurriculumPosition position, Error *error)
 {
     const TrainContext *context = &engine->context;
     const TrainLayout *layout = &next_stage_plan(engine)->layout;
+    const CurriculumStage *stage = &context->job->recipe.curriculum.stages[position.stage];
     Pool *pool = &engine->stage_pool;
     pool_free(pool);
-    if (!reshard_if_needed(engine, &layout->parallel, error) || !nccl_memory_check(engine, error))
+    if (position.step == 1 && !state_begin_stage(engine, &stage->objective, &layout->parallel, error))
+        return false;
+    if (!nccl_memory_check(engine, error))
         return false;
     engine->placement.model = context->job->stage_models[position.stage];
 
     bool opened = executor_open(pool, &engine->state, layout->executor, &engine->executor, error);
-    const CurriculumStage *stage = &context->job->recipe.curriculum.stages[position.stage];
     if (!world_all_ok(context->world, opened, error) || !stage_generator_open(engine, stage, error))
         return false;
 

@@ -77,6 +77,8 @@ typedef struct {
     /* The caller sets this before the first step of a GRPO stage. */
     SampleHooks sample_hooks;
 
+    ObjectiveKind trained_objective; /* of the last step, which in a fork may be its parent's */
+
     /* These last as long as the layout does. */
     Pool state_pool;
     const ParallelConfig *parallel;

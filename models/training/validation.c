@@ -1,4 +1,4 @@
-/* Runs eval_step over the validation rows. Those of all sources are numbered through, source after source. */
+/* Runs eval_step over the validation rows. */
 #include "models/training/validation.h"
 
 #include <math.h>
@@ -82,56 +82,55 @@ static bool source_losses_report(Validation *validation, StepMetrics *metrics)
     return true;
 }
 
-/* Sets each source's rows, and returns how many there are without the skipped sources. */
-static int64_t source_rows_list(const TrainEngine *engine, BatchShape shape, Range *rows)
+ValidationSample validation_sample_create(Pool *pool, const TrainEngine *engine, const int64_t *sizes)
 {
-    const Dataset *data = &engine->context.job->recipe.data;
+    const Recipe *recipe = &engine->context.job->recipe;
+    ValidationSample sample = {.sources = POOL_NEW(pool, Range, recipe->data.names.count)};
     int64_t first = 0;
-    int64_t kept = 0;
-    for (int i = 0; i < data->names.count; i++) {
-        int64_t count = source_validation_rows(&data->sources[i], shape);
+    for (int i = 0; i < recipe->data.names.count; i++) {
         bool is_skipped = engine->skips_validation && engine->skips_validation[i];
-        rows[i] = (Range){first, is_skipped ? 0 : count};
-        kept += rows[i].count;
-        first += count;
+        sample.sources[i] = (Range){first, is_skipped ? 0 : sizes[i]};
+        sample.available += sample.sources[i].count;
+        first += sizes[i];
     }
-    return kept;
+    int64_t limit = recipe->validation.max_sequences;
+    sample.count = limit ? min_i64(limit, sample.available) : sample.available;
+    return sample;
 }
 
-/* Returns the row that has this index among those of the sources that are not skipped. */
-static int64_t row_at(const Range *rows, int64_t index)
+void validation_sample_list(const ValidationSample *sample, Range part, int64_t *numbers)
 {
-    while (index >= rows->count) {
-        index -= rows->count;
-        rows++;
+    for (int64_t i = 0; i < part.count; i++) {
+        int64_t index = range_split(sample->available, sample->count, part.first + i).first;
+        const Range *source = sample->sources;
+        for (; index >= source->count; source++)
+            index -= source->count;
+        numbers[i] = source->first + index;
     }
-    return rows->first + index;
 }
 
 bool validation_run(TrainEngine *engine, BatchShape shape, StepMetrics *metrics, Error *error)
 {
-    const Recipe *recipe = &engine->context.job->recipe;
+    const Dataset *data = &engine->context.job->recipe.data;
     Pool pool = {0};
+    int64_t *sizes = POOL_NEW(&pool, int64_t, data->names.count);
+    for (int i = 0; i < data->names.count; i++)
+        sizes[i] = source_validation_rows(&data->sources[i], shape);
+    ValidationSample sample = validation_sample_create(&pool, engine, sizes);
     Validation validation = {
         .engine = engine,
         .error = error,
-        .rows = POOL_NEW(&pool, Range, recipe->data.names.count),
-        .source_sums = POOL_NEW(&pool, LossSum, recipe->data.names.count),
+        .rows = sample.sources,
+        .source_sums = POOL_NEW(&pool, LossSum, data->names.count),
     };
-    int64_t available = source_rows_list(engine, shape, validation.rows);
-    int64_t limit = recipe->validation.max_sequences;
-    int64_t count = limit ? min_i64(limit, available) : available;
     int64_t *batch_rows = POOL_NEW(&pool, int64_t, shape.batch_size);
     bool ok = true;
-    for (int64_t first = 0; ok && first < count; first += shape.batch_size) {
-        int64_t batch_size = min_i64(shape.batch_size, count - first);
-        for (int64_t i = 0; i < batch_size; i++) {
-            int64_t evenly_spaced = range_split(available, count, first + i).first;
-            batch_rows[i] = row_at(validation.rows, evenly_spaced);
-        }
-        ok = batch_evaluate(&validation, batch_rows, batch_size);
+    for (int64_t first = 0; ok && first < sample.count; first += shape.batch_size) {
+        Range batch = range_chunk(sample.count, first, shape.batch_size);
+        validation_sample_list(&sample, batch, batch_rows);
+        ok = batch_evaluate(&validation, batch_rows, batch.count);
     }
-    metrics->evaluated = available > 0;
+    metrics->evaluated = sample.count > 0;
     metrics->validation_loss = loss_sum_mean(validation.total);
     ok = ok && source_losses_report(&validation, metrics);
     pool_free(&pool);

@@ -33,7 +33,7 @@ typedef struct {
     int64_t last_saved;                    /* the latest checkpoint's step */
     int64_t fork_step;                     /* 0 if it is no fork, and -1 if that is not known */
     int64_t step;                          /* the last line's */
-    int64_t updates;                       /* the optimizer steps so far, or -1 where that is not known */
+    int64_t updates;                       /* since the optimizer started afresh, or -1 where that is not known */
     int64_t post_training_tokens;          /* so far, or -1 likewise */
     int64_t last_confirmed;                /* the last step of the lines that a digest has confirmed */
     bool digest_failed;
@@ -149,6 +149,17 @@ static void gap_report(MetricsCheck *check, int64_t last)
     pool_free(&pool);
 }
 
+/* Only a checkpoint states the updates, so steps after the latest do not matter. */
+static bool optimizer_restarts(const MetricsCheck *check, int64_t step)
+{
+    const Curriculum *curriculum = check->saved_curriculum;
+    if (!curriculum || step < 2 || step > check->last_saved)
+        return false;
+    const CurriculumStage *before = &curriculum->stages[curriculum_locate(curriculum, step - 1).stage];
+    const CurriculumStage *stage = &curriculum->stages[curriculum_locate(curriculum, step).stage];
+    return stage->objective.kind != before->objective.kind;
+}
+
 static void order_check(MetricsCheck *check)
 {
     const MetricsReader *metrics = &check->metrics;
@@ -165,6 +176,8 @@ static void order_check(MetricsCheck *check)
                            (long long)metrics->step, (long long)check->step);
     if (metrics->step != check->step + 1)
         check->post_training_tokens = -1;
+    if (optimizer_restarts(check, metrics->step))
+        check->updates = 0;
     if (metrics->step != check->step + 1)
         check->updates = -1;
     else if (check->updates >= 0 && !json_object_get(metrics->line, "diverged"))

@@ -186,9 +186,9 @@ static bool host_copy_reserve(AsyncCheckpointer *checkpointer)
         return true;
     const TrainEngine *engine = checkpointer->engine;
     int64_t spare = host_memory_spare(&engine->context, engine->progress.step);
-    int64_t lacking = world_max(checkpointer->world, slices_bytes(engine->state.owned_slices) - spare);
+    int64_t lacking = world_max(checkpointer->world, slices_bytes(engine->state.saved_slices) - spare);
     if (lacking <= 0) {
-        checkpointer->host_copy = slices_alloc_on_host(&checkpointer->host_copy_pool, engine->state.owned_slices);
+        checkpointer->host_copy = slices_alloc_on_host(&checkpointer->host_copy_pool, engine->state.saved_slices);
         checkpointer->has_host_copy = true;
         return true;
     }
@@ -236,7 +236,7 @@ static bool save_begin(AsyncCheckpointer *checkpointer, const StepMetrics *metri
     const char *folder = run_checkpoint_path(&save->pool, lock->path, metrics->step);
     bool has_lock = world->rank != 0 || folder_lock_check(lock, error);
     if (!world_all_ok(world, has_lock, error) ||
-        !checkpoint_writer_begin(&save->pool, world, engine->state.owned_slices, folder, &save->writer, error))
+        !checkpoint_writer_begin(&save->pool, world, engine->state.saved_slices, folder, &save->writer, error))
         return save_abort(checkpointer, error);
     return true;
 }
@@ -247,7 +247,7 @@ bool checkpointer_save(AsyncCheckpointer *checkpointer, const StepMetrics *metri
         return false;
     const TrainState *state = &checkpointer->engine->state;
     if (!blocking && host_copy_reserve(checkpointer)) {
-        slices_download(state->backend, state->owned_slices, checkpointer->host_copy);
+        slices_download(state->backend, state->saved_slices, checkpointer->host_copy);
         checkpointer->phase = PHASE_WRITING;
         background_task_start(&checkpointer->task, write_task, checkpointer);
         return true;
@@ -255,7 +255,7 @@ bool checkpointer_save(AsyncCheckpointer *checkpointer, const StepMetrics *metri
 
     pool_free(&checkpointer->host_copy_pool);
     checkpointer->has_host_copy = false;
-    bool written = checkpoint_writer_write(&checkpointer->save.writer, state->backend, state->owned_slices, error);
+    bool written = checkpoint_writer_write(&checkpointer->save.writer, state->backend, state->saved_slices, error);
     if (!writing_end(checkpointer, written, error) || !checkpointer_advance(checkpointer, true, error))
         return false;
     checkpointer->engine->checkpoint_folder = checkpointer->save.writer.folder;

@@ -22,6 +22,7 @@ typedef struct {
     const PlannerInput *input;
     const HardwareProfile *hardware;
     bool is_fsdp;
+    int scoring_passes;
     Mesh mesh;
     AxisLinks tensor, context, expert, shards[WEIGHT_KIND_COUNT], replicate, pipeline;
     LayoutCosts costs;
@@ -105,7 +106,7 @@ static void pass_add(const CostModel *model, const PassCost *cost, double parame
 }
 
 /* ZeRO-1 all-gathers a unit's weights and reduce-scatters its gradients once in a step. FSDP does so for every
- * micro-batch, empty ones too, and all-gathers for both the forward and the backward pass. Only FSDP all-gathers LoRA's
+ * micro-batch, empty ones too, and all-gathers for each forward or backward pass. Only FSDP all-gathers LoRA's
  * base. HSDP then all-reduces each shard's gradient once, beside the last backward pass. */
 static void data_parallel_add(const CostModel *model, const UnitCost *unit, Spending *spending)
 {
@@ -113,6 +114,7 @@ static void data_parallel_add(const CostModel *model, const UnitCost *unit, Spen
     Numerics numerics = model->input->numerics;
     double bandwidth = model->hardware->memory_bandwidth;
     double repeats = model->is_fsdp ? 2.0 : 1.0;
+    double all_gathers = model->is_fsdp ? 2.0 + model->scoring_passes : 1.0;
     double communication = 0.0;
     double summing = 0.0;
     double shard_elements = 0.0;
@@ -120,7 +122,7 @@ static void data_parallel_add(const CostModel *model, const UnitCost *unit, Spen
         Axis shards = mesh->shards[kind];
         double weight_bytes = unit->read[kind].bytes - (model->is_fsdp ? 0.0 : unit->read[kind].base_bytes);
         double gradient_bytes = unit->read[kind].trainable * (double)dtype_size(numerics.gradient);
-        communication += repeats * collective_seconds(shards, &model->shards[kind], weight_bytes) +
+        communication += all_gathers * collective_seconds(shards, &model->shards[kind], weight_bytes) +
                          collective_seconds(shards, &model->shards[kind], gradient_bytes);
         summing += shards.size > 1 ? repeats * gradient_bytes / bandwidth : 0.0;
         shard_elements += unit->read[kind].trainable / shards.size;
@@ -151,6 +153,8 @@ static void units_add(const CostModel *model, const UnitCost *unit, double count
     double gradient_bytes =
         (read[DENSE_WEIGHTS].trainable + read[EXPERT_WEIGHTS].trainable) * (double)dtype_size(numerics.gradient);
     Spending one = {0};
+    for (int i = 0; i < model->scoring_passes; i++)
+        pass_add(model, &unit->scoring, weight_bytes, &one.per_micro_batch);
     pass_add(model, &unit->forward, weight_bytes, &one.per_micro_batch);
     pass_add(model, &unit->recompute, weight_bytes, &one.per_micro_batch);
     pass_add(model, &unit->backward, weight_bytes + 2.0 * gradient_bytes, &one.per_micro_batch);
@@ -170,9 +174,10 @@ static Spending pipeline_rank_spending(const CostModel *model, const RankLoad *l
         units_add(model, &kinds[kind], load->units[kind], &spending);
         hidden_state_bytes = fmax(hidden_state_bytes, kinds[kind].output_bytes);
     }
-    /* Each virtual stage sends hidden states on, and their gradients back. */
+    /* Each virtual stage sends hidden states on in each forward pass, and their gradients back. */
     double one_way = hidden_state_bytes * model->pipeline.to_neighbour + model->pipeline.latency;
-    spending.per_micro_batch.seconds[TIME_PIPELINE] += 2.0 * model->mesh.virtual_stages * one_way;
+    spending.per_micro_batch.seconds[TIME_PIPELINE] +=
+        (2.0 + model->scoring_passes) * model->mesh.virtual_stages * one_way;
     return spending;
 }
 
@@ -200,6 +205,7 @@ static CostModel cost_model_create(const PlannerInput *input, const TrainLayout 
         .input = input,
         .hardware = &resources->hardware,
         .is_fsdp = layout->parallel.shard == SHARD_FSDP,
+        .scoring_passes = objective_scoring_passes(&input->stage->objective),
         .mesh = mesh,
         .tensor = axis_links(resources, mesh.tensor),
         .context = axis_links(resources, mesh.context),

@@ -15,8 +15,8 @@ enum {
 int64_t train_memory_total(const TrainMemory *memory)
 {
     const TrainStateBytes *state = &memory->state;
-    return state->weights + state->gradients + state->moments + state->buffers + memory->activations + memory->data +
-           memory->process;
+    return state->weights + state->reference + state->gradients + state->moments + state->buffers +
+           memory->activations + memory->data + memory->process;
 }
 
 static int64_t process_bytes(const TrainResources *resources, const Mesh *mesh)
@@ -58,6 +58,8 @@ static TrainMemory rank_measure(const PlannerInput *input, const TrainLayout *la
         .activations = size.device_bytes,
         .process = process_bytes(input->resources, &placement.mesh),
     };
+    if (!objective_needs_reference(&input->stage->objective))
+        memory.state.reference = 0;
     if (!backend_is_gpu(backend)) {
         memory.activations += size.host_bytes;
         BatchShape shape = layout->executor.shape;

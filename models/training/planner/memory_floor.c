@@ -4,19 +4,22 @@
 #include <math.h>
 
 typedef struct {
-    double state;   /* weights, gradients and the optimizer's */
+    double state;   /* weights, any reference, gradients and the optimizer's */
     double buffers; /* for the unit's all-gather and reduce-scatter */
 } UnitState;
 
-static UnitState unit_state(const UnitCost *unit, Numerics numerics, const Mesh *mesh, bool is_fsdp)
+static UnitState unit_state(const UnitCost *unit, const PlannerInput *input, const Mesh *mesh, bool is_fsdp)
 {
+    Numerics numerics = input->numerics;
     double gradient_size = (double)dtype_size(numerics.gradient);
+    bool has_reference = objective_needs_reference(&input->stage->objective);
+    double reference_size = has_reference ? (double)dtype_size(numerics.weight) : 0.0;
     int fp32_copies = numerics.weight == DTYPE_F32 ? 2 : 3; /* two moments, and any master weight */
     UnitState bytes = {0};
     for (int kind = 0; kind < WEIGHT_KIND_COUNT; kind++) {
         WeightCounts stored = unit->stored[kind];
         double shards = mesh->shards[kind].size;
-        bytes.state += (stored.bytes + stored.trainable * gradient_size) / (is_fsdp ? shards : 1.0);
+        bytes.state += (stored.bytes + stored.trainable * (gradient_size + reference_size)) / (is_fsdp ? shards : 1.0);
         bytes.state += stored.trainable * fp32_copies * sizeof(float) / shards;
         /* The reduce-scatter receives the other shards' worth. FSDP also holds two whole units, and their gradients. */
         bytes.buffers += unit->read[kind].trainable * gradient_size * (shards - 1.0) / shards;
@@ -48,7 +51,7 @@ int64_t train_memory_floor(const PlannerInput *input, const TrainLayout *layout,
         for (int kind = 0; kind < costs.kind_count; kind++) {
             if (!load->units[kind])
                 continue;
-            UnitState bytes = unit_state(&kinds[kind], input->numerics, &mesh, layout->parallel.shard == SHARD_FSDP);
+            UnitState bytes = unit_state(&kinds[kind], input, &mesh, layout->parallel.shard == SHARD_FSDP);
             summed += load->units[kind] * bytes.state + in_flight * load->longest_stage[kind] * kinds[kind].kept_bytes;
             buffers = fmax(buffers, bytes.buffers);
             scratch = fmax(scratch, kinds[kind].scratch_bytes);

@@ -99,6 +99,19 @@ static UnitCost unit_trace(Pass *pass, MicroBatch *micro_batch, Inputs inputs, i
     return cost;
 }
 
+/* Unlike a forward pass in training, it runs the LM head. */
+static PassCost scoring_trace(Pass *pass, MicroBatch *micro_batch, Inputs inputs, int unit)
+{
+    Arena scratch = arena_create_dry_run();
+    pass->mode = PASS_EVALUATE;
+    micro_batch_reset(micro_batch, (Range){unit, 1});
+    micro_batch->inputs = inputs;
+    micro_batch_alloc_input(pass, micro_batch);
+    micro_batch_forward(pass, micro_batch, &scratch, NO_UNIT);
+    pass->mode = PASS_TRAIN;
+    return counters_take(pass);
+}
+
 /* A rank's own backend would not do, since ranks with different devices must still rank the layouts alike. */
 static Backend common_backend(const HardwareProfile *hardware)
 {
@@ -148,7 +161,10 @@ void units_trace(const PlannerInput *input, TraceShape shape, const int *units, 
     pass.token_dispatcher = token_dispatcher_create(&pool, &placement, limits);
     counters_take(&pass);
     Tape *recompute_tape = POOL_NEW(&pool, Tape, 1);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         costs[i] = unit_trace(&pass, &micro_batch, inputs, units[i], recompute_tape);
+        if (objective_scoring_passes(&input->stage->objective))
+            costs[i].scoring = scoring_trace(&pass, &micro_batch, inputs, units[i]);
+    }
     pool_free(&pool);
 }

@@ -19,6 +19,7 @@ typedef struct {
 
 typedef struct {
     PassCost forward, recompute, backward;
+    PassCost scoring; /* a forward pass that gives log-probabilities; only in a stage that has such passes */
     WeightCounts read[WEIGHT_KIND_COUNT];   /* of this rank's partitions of the unit's weights */
     WeightCounts stored[WEIGHT_KIND_COUNT]; /* the same, with a tied weight divided among its uses */
     double output_bytes;

@@ -7,6 +7,7 @@
 
 #include "core/math/random.h"
 #include "models/nn/ops/linear.h"
+#include "models/training/step/reference_model.h"
 #include "models/weights/stores/training_stores.h"
 
 const char *const moment_groups[2] = {"first_moment", "second_moment"};
@@ -85,12 +86,14 @@ TrainStateBytes train_state_measure(const Placement *placement, const Backend *b
         .buffers = arena_create_dry_run(),
     };
     tensors_allocate(&pool, &state, mode, &arenas);
+    int64_t reference = reference_model_bytes(state.store);
     pool_free(&pool);
     return (TrainStateBytes){
         .weights = arenas.weights.peak,
         .gradients = arenas.gradients.peak,
         .moments = arenas.moments.peak,
         .buffers = arenas.buffers.peak,
+        .reference = reference,
     };
 }
 
@@ -154,10 +157,12 @@ static void shard_updates_add(Pool *pool, TrainState *state, Parameter parameter
     }
 }
 
-static void store_wait(void *untyped)
+/* An all-gather of the weights may still be running when the memory is freed. */
+static void state_close(void *untyped)
 {
-    TrainableWeights *store = untyped;
-    store->wait(store);
+    TrainState *state = untyped;
+    state->store->wait(state->store);
+    reference_model_close(state);
 }
 
 bool train_state_open(Pool *pool, const World *world, const Placement *placement, Backend *backend, ShardMode mode,
@@ -179,12 +184,12 @@ bool train_state_open(Pool *pool, const World *world, const Placement *placement
     state->host_totals = POOL_NEW(pool, int64_t, state->totals.columns);
     state->local_slices = state_slices(pool, state, placement_holds);
     state->owned_slices = state_slices(pool, state, placement_owns);
+    state->saved_slices = state->owned_slices;
     state->frozen_slices = state_slices(pool, state, placement_owns_frozen);
     for (Parameter parameter = {0}; parameter.index < placement->model->parameter_count; parameter.index++)
         if (state->gradients.shards[parameter.index].data)
             shard_updates_add(pool, state, parameter);
-    /* An all-gather of the weights may still be running when the memory is freed. */
-    pool_defer(pool, store_wait, state->store);
+    pool_defer(pool, state_close, state);
     return true;
 }
 
@@ -259,6 +264,15 @@ void train_state_publish_weights(TrainState *state)
                 kernel_copy(state->backend, &(CopyArgs){.to = shards[i], .from = state->master_weights[i]});
     }
     state->store->publish(state->store);
+}
+
+void train_state_reset_optimizer(TrainState *state)
+{
+    for (int moment = 0; moment < COUNT_OF(state->moments); moment++)
+        for (int i = 0; i < state->placement->model->parameter_count; i++)
+            if (state->moments[moment][i].data)
+                kernel_clear(state->backend, &(ClearArgs){state->moments[moment][i]});
+    state->optimizer_steps = 0;
 }
 
 int64_t *train_state_total(const TrainState *state, int column)

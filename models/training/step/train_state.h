@@ -21,8 +21,9 @@ typedef enum {
 
 typedef struct {
     int64_t weights, gradients;
-    int64_t moments; /* with any master weights */
-    int64_t buffers; /* for the all-gathers and reduce-scatters */
+    int64_t moments;   /* with any master weights */
+    int64_t buffers;   /* for the all-gathers and reduce-scatters */
+    int64_t reference; /* what a reference model takes, in the curriculum stages that have one */
 } TrainStateBytes;
 
 /* Kernels leave a step's results in one row of int64 on the device, the totals. These are its columns. */
@@ -42,6 +43,13 @@ typedef struct {
     bool has_weight_decay;
 } ShardUpdate;
 
+/* reference_model.h manages this. */
+typedef struct {
+    Weights *weights; /* NULL unless the curriculum stage's objective needs a reference */
+    TrainableWeights *store;
+    Pool pool;
+} ReferenceModel;
+
 typedef struct {
     const World *world;
     const Placement *placement;
@@ -51,9 +59,10 @@ typedef struct {
     Gradients gradients;
     Tensor *master_weights;  /* [parameter]: this rank's fp32 shards; the store's own shards if those are fp32 */
     Tensor *moments[2];      /* [parameter]: this rank's shards of Adam's first and second moments */
-    int64_t optimizer_steps; /* the steps that did not diverge */
+    int64_t optimizer_steps; /* since the optimizer started afresh, without those that diverged */
     ShardUpdate *shard_updates;
     int shard_update_count;
+    ReferenceModel reference;
 
     Tensor row_scales; /* see Pass; absent unless the base has int8 weights */
 
@@ -66,6 +75,7 @@ typedef struct {
     SliceList local_slices;  /* all on this rank */
     SliceList owned_slices;  /* those that this rank owns */
     SliceList frozen_slices; /* the owned ones that the optimizer does not touch */
+    SliceList saved_slices;  /* the owned ones and those of any reference, which the fingerprint leaves out */
 } TrainState;
 
 /* The prefixes of the moments' names in a checkpoint, as WEIGHTS_GROUP is the weights'. */
@@ -91,6 +101,9 @@ MUST_CHECK bool train_state_load_base(TrainState *state, const ModelSource *sour
 
 /* Call this after writing to the master weights. It makes later passes see them. */
 void train_state_publish_weights(TrainState *state);
+
+/* Makes AdamW start afresh: without moments, and with its bias correction from step 1. */
+void train_state_reset_optimizer(TrainState *state);
 
 /* Returns the device address of one column of the totals. */
 int64_t *train_state_total(const TrainState *state, int column);
