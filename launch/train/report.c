@@ -176,8 +176,8 @@ json_t *train_plan_describe(const TrainJob *job, const TrainPlan *plan)
 
 static void outcome_print(const Session *session, const TrainOutcome *outcome, int64_t steps)
 {
-    session_print(session, "%s at step %lld of %lld", outcome->step == steps ? "finished" : "stopped",
-                  (long long)outcome->step, (long long)steps);
+    session_print(session, "%s%s at step %lld of %lld", outcome->step == steps ? "finished" : "stopped",
+                  outcome->stopped_early ? " early" : "", (long long)outcome->step, (long long)steps);
     if (isfinite(outcome->loss))
         session_print(session, ", loss %.4f", outcome->loss);
     if (isfinite(outcome->validation_loss))
@@ -201,7 +201,8 @@ void report_outcome(const Session *session, const TrainJob *job, const TrainPlan
     json_t *result = train_plan_describe(job, plan);
     json_object_set_new(result, "hardware", provenance_hardware(session->world, backend));
     json_object_set_new(result, "step", json_integer(outcome->step));
-    json_object_set_new(result, "finished", json_boolean(outcome->step == steps));
+    json_object_set_new(result, "finished", json_boolean(outcome->step == steps || outcome->stopped_early));
+    json_object_set_new(result, "stopped_early", json_boolean(outcome->stopped_early));
     json_object_set_new(result, "diverged_steps", json_integer(outcome->diverged_steps));
     json_object_set_new(result, "loss", json_real_or_null(outcome->loss));
     json_object_set_new(result, "val_loss", json_real_or_null(outcome->validation_loss));

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "models/training/checkpoint/async_checkpointer.h"
+#include "models/training/early_stopping.h"
 #include "models/training/logging/mfu_meter.h"
 #include "models/training/logging/progress_logger.h"
 #include "models/training/rewards/command_scorer.h"
@@ -25,6 +26,7 @@ typedef struct {
     MfuMeter mfu_meter;
     AsyncCheckpointer *checkpointer;
     CommandScorer scorer;
+    EarlyStopping early_stopping;
     TrainRequest pending_request; /* one that has been polled, and not yet acted on */
     bool save_due;                /* a routine save is waiting for a step that does not diverge */
     double saved_at;
@@ -155,6 +157,18 @@ static bool stop_request_check(Trainer *trainer, int64_t step, RankStatus status
     return false;
 }
 
+/* Sets the last step: the curriculum's, that of --stop-after, or `step` if the patience has run out there. */
+static void last_step_update(Trainer *trainer, int64_t step)
+{
+    int64_t steps = curriculum_steps(&trainer->recipe->curriculum);
+    int64_t stop_after = trainer->config->stop_after;
+    trainer->outcome->stopped_early = step < steps && early_stopping_is_due(&trainer->early_stopping);
+    if (trainer->outcome->stopped_early)
+        trainer->last_step = step;
+    else
+        trainer->last_step = stop_after ? min_i64(steps, stop_after) : steps;
+}
+
 static void stage_announce_if_new(Trainer *trainer, int64_t step)
 {
     CurriculumPosition position = curriculum_locate(&trainer->recipe->curriculum, step);
@@ -206,6 +220,9 @@ static bool train_loop(Trainer *trainer, Error *error)
         }
         previous = metrics;
         metrics.mfu = mfu_meter_read(&trainer->mfu_meter, &metrics);
+        if (early_stopping_update(&trainer->early_stopping, &metrics))
+            trainer->save_due = true;
+        last_step_update(trainer, step);
 
         bool logged = metrics_log(trainer, &metrics, error);
         RankStatus status = status_all_reduce(trainer, logged);
@@ -232,6 +249,19 @@ static bool final_weights_check(const Trainer *trainer, const char *run, const T
                     (long long)progress->step,
                     progress->diverged_in_a_row ? "which diverged" : "whose validation loss is not finite",
                     trainer->outcome->checkpoint);
+}
+
+static void early_stop_announce(const Trainer *trainer)
+{
+    const EarlyStopping *stopping = &trainer->early_stopping;
+    if (!trainer->outcome->stopped_early)
+        return;
+    log_notice(trainer->config->log,
+               "stopping early: val_loss has not improved in %lld evaluations; to go on, raise or remove eval.patience",
+               (long long)stopping->evaluations_since_best);
+    if (stopping->best_step)
+        log_notice(trainer->config->log, "the best was %.4f, at step %lld; name it as %s@best", stopping->best_loss,
+                   (long long)stopping->best_step, trainer->recipe->output);
 }
 
 static bool finish_after_success(Trainer *trainer, Error *error)
@@ -294,6 +324,8 @@ static bool start_point_load(Trainer *trainer, const StartPoint *start, Error *e
         return FAIL_INPUT(error, "the ranks see different checkpoints in %s; they must all share that folder",
                           trainer->recipe->output);
     trainer->first_step = start->progress.step + 1;
+    trainer->early_stopping = early_stopping_create(world, trainer->recipe, start->resumes, start->progress.step);
+    last_step_update(trainer, start->progress.step);
     if (trainer->first_step > trainer->last_step)
         return !start->resumes || checkpoint_verify(world, &start->checkpoint->stored, error);
 
@@ -377,8 +409,10 @@ static bool resume_and_train(Trainer *trainer, Error *error)
     StartPoint start;
     if (!start_point_find_and_load(trainer, &start, error))
         return false;
-    if (trainer->first_step > trainer->last_step)
+    if (trainer->first_step > trainer->last_step) {
+        early_stop_announce(trainer);
         return finish_without_training(trainer, &start, error);
+    }
     if (!reward_commands_start(trainer, error))
         return false;
     resume_announce(config, &start);
@@ -395,20 +429,19 @@ static bool resume_and_train(Trainer *trainer, Error *error)
         return false;
     if (!train_loop(trainer, error))
         return finish_after_failure(trainer, &start, error);
+    early_stop_announce(trainer);
     return finish_after_success(trainer, error);
 }
 
 bool trainer_run(Pool *pool, const TrainerConfig *config, TrainOutcome *outcome, Error *error)
 {
     const Recipe *recipe = &config->job->recipe;
-    int64_t steps = curriculum_steps(&recipe->curriculum);
     Trainer *trainer = POOL_NEW(pool, Trainer, 1);
     *trainer = (Trainer){
         .pool = pool,
         .config = config,
         .recipe = recipe,
         .world = config->world,
-        .last_step = config->stop_after ? min_i64(steps, config->stop_after) : steps,
         .output = {.pool = pool, .world = config->world, .log = config->log, .job = config->job},
         .outcome = outcome,
     };

@@ -37,6 +37,7 @@ typedef struct TrainerConfig {
 typedef struct {
     int64_t step;
     int64_t diverged_steps;
+    bool stopped_early;     /* by `eval.patience` */
     const char *checkpoint; /* the path of the last one */
     NumberText fingerprint;
     double loss, validation_loss, tokens_per_second;

@@ -12,6 +12,7 @@
 #include "models/training/config/job_revisions.h"
 #include "models/training/config/job_tokens.h"
 #include "models/training/config/job_vision.h"
+#include "models/training/early_stopping.h"
 #include "models/weights/checkpoint/provenance.h"
 
 static Digest json_digest(Pool *pool, const json_t *value)
@@ -106,6 +107,8 @@ bool job_resolve(Pool *pool, Log *log, const World *world, TrainJob *job, Error 
     bool resolved =
         job_resolve_labels(pool, job, error) && curriculum_resolve(pool, &recipe->curriculum, &recipe->data, error);
     if (!world_all_ok(world, resolved, error))
+        return false;
+    if (!early_stopping_check(recipe, error))
         return false;
     job_add_chat_eos_tokens(pool, job);
     job->curriculum_hash = job_curriculum_hash(pool, job);

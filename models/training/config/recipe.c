@@ -46,6 +46,7 @@ static const Field checkpoint_fields[] = {
 static const Field validation_fields[] = {
     {FIELD("every", FIELD_INTEGER, offsetof(ValidationConfig, every)), .max = 1e15},
     {FIELD("max_sequences", FIELD_INTEGER, offsetof(ValidationConfig, max_sequences)), .min = 1, .max = 1e15},
+    {FIELD("patience", FIELD_INTEGER, offsetof(ValidationConfig, patience)), .min = 1, .max = 1e15},
     {0},
 };
 

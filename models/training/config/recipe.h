@@ -33,6 +33,7 @@ typedef struct {
 typedef struct {
     int64_t every;         /* in steps, or 0 */
     int64_t max_sequences; /* 0 for all */
+    int64_t patience;      /* in evaluations, for early stopping; or 0 */
 } ValidationConfig;
 
 typedef struct {

@@ -5,6 +5,7 @@
 
 #include "core/config/json.h"
 #include "data/tokenizers/tokenizer.h"
+#include "models/weights/checkpoint/best_checkpoint.h"
 #include "models/weights/checkpoint/run_folder.h"
 #include "models/weights/hub/hub.h"
 #include "models/weights/sources/adapter.h"
@@ -12,6 +13,8 @@
 bool source_locate(Pool *pool, Log *log, const char *base, const char *name, ModelSource *source, Error *error)
 {
     const char *path = path_expand_user(pool, base, name);
+    if (!path_resolve_best(pool, log, &path, error))
+        return false;
     *source = (ModelSource){.name = path_resolve(pool, path), .folder = path, .path = path};
     if (!name[0])
         return FAIL_INPUT(error, "the model's name is empty");
