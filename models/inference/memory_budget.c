@@ -37,8 +37,8 @@ static const WeightAccess *accesses_trace(Pool *pool, const InferencePlan *plan)
 /* Without a memory budget nothing is offloaded, however few `bytes` there are. */
 static OffloadPlan offload_within(Pool *pool, const EngineConfig *config, const WeightAccess *accesses, int64_t bytes)
 {
-    return offload_plan_create(pool, config->placement, config->source->container, accesses,
-                               config->backend->host_memory, config->memory_budget ? bytes : INT64_MAX / 2);
+    return offload_plan_create(pool, config->placement, config->source, accesses, config->backend->host_memory,
+                               config->memory_budget ? bytes : INT64_MAX / 2);
 }
 
 static int64_t weights_min_bytes(const InferencePlan *plan, const WeightAccess *accesses)
@@ -71,7 +71,7 @@ static int64_t cpu_min_headroom(const EngineConfig *config)
     int64_t bytes = HEADROOM_BYTES + config->backend->threads * THREAD_HEADROOM_BYTES + config->host_reserve;
     if (config->world->transport)
         bytes += config->world->local_size * PEER_HEADROOM_BYTES;
-    if (config->source && !model_loader_can_stream(config))
+    if (config->source && (config->source->lora || !model_loader_can_stream(config)))
         bytes += PANEL_STORE_STAGING_BYTES;
     return bytes;
 }

@@ -2,6 +2,7 @@
 #include "models/inference/model_loader.h"
 
 #include "models/inference/events.h"
+#include "models/weights/sources/adapter.h"
 #include "models/weights/stores/panel_store.h"
 #include "models/weights/stores/training_stores.h"
 #include "models/weights/streaming/streaming_store.h"
@@ -13,7 +14,7 @@ static bool is_exact(const EngineConfig *config)
 
 bool model_loader_can_stream(const EngineConfig *config)
 {
-    return config->source && config->source->container && is_exact(config);
+    return config->source && source_base(config->source)->container && is_exact(config);
 }
 
 /* That store shares the reading among the data-parallel ranks. */
@@ -28,6 +29,7 @@ Weights *model_loader_alloc(Pool *pool, const InferencePlan *plan, Arena *arena)
     if (plan->offload) {
         StreamingConfig streaming = {
             .placement = config->placement,
+            .source = config->source,
             .backend = config->backend,
             .plan = plan->offload,
             .log = config->log,

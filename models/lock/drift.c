@@ -100,10 +100,14 @@ static Drift drift_find(Pool *pool, json_t *locked, json_t *here)
         else
             POOL_APPEND(pool, drift.skipped_sections.items, drift.skipped_sections.count, key_text(pool, key));
     }
-    /* Only a vision model has this section, so lock_read cannot require it. */
+    /* Only a vision model or an adapter has these sections, so lock_read cannot require them. */
     json_t *processor = json_object_get(here, "image_processor");
     if (processor && json_object_get(locked, "config") && !json_object_get(locked, "image_processor"))
         values_compare(&drift, "image_processor", NULL, processor);
+    /* A run that begins a new adapter on a locked model has had its base compared as its starting weights. */
+    json_t *base = json_object_get(here, "base");
+    if (base && subjects_match(locked, here) && !json_object_get(locked, "base"))
+        values_compare(&drift, "base", NULL, base);
     return drift;
 }
 

@@ -4,7 +4,10 @@
 #include "core/config/json.h"
 #include "core/version.h"
 #include "models/lock/libraries.h"
+#include "models/nn/lora_identity.h"
 #include "models/weights/checkpoint/provenance.h"
+#include "models/weights/sources/adapter.h"
+#include "models/weights/sources/base_record.h"
 #include "models/weights/sources/digest.h"
 
 const char *const lock_subject_names[] = {"build", "model", "run", NULL};
@@ -29,7 +32,10 @@ json_t *lock_of_build(LockContext context)
 json_t *lock_of_inputs(LockContext context, LockSubject subject, const Model *model, const ModelAssets *assets)
 {
     json_t *lock = lock_begin(context, subject);
-    json_object_set(lock, "config", model->settings);
+    json_t *config = json_copy(model->settings);
+    if (model->lora)
+        json_object_set_new(config, "lora_sha256", json_string(lora_digest(model).hex));
+    json_object_set_new(lock, "config", config);
     json_object_set_new(lock, "tokenizer", json_pack("s?", model_assets_tokenizer_id(assets)));
     if (assets->has_tokenizer && !tokenizer_is_bytes(&assets->tokenizer))
         json_object_set_new(lock, "tokenizer_encoding", json_string(assets->tokenizer.encoding_digest.hex));
@@ -52,6 +58,25 @@ bool lock_hash_weights(LockContext context, const ModelSource *source, const Mod
     return true;
 }
 
+bool lock_hash_base(LockContext context, const ModelSource *source, const Model *model, json_t **base, Error *error)
+{
+    const World *world = context.world;
+    Digest digest = *source_base(source)->digest;
+    if (world_max(world, !digest.hex[0])) {
+        ModelSource matched = *source;
+        if (!world_all_ok(world, source_match_weights(context.pool, context.log, model, &matched, error), error))
+            return false;
+        const ModelSource *files = source_base(&matched);
+        bool is_recorded = source->lora && !source->peft;
+        if (!source_verify(context.pool, context.log, world, files, error) ||
+            !base_digest(context.log, world, files, &digest, error) ||
+            (is_recorded && !base_record_check(context.log, world, &source->checkpoint, files, error)))
+            return false;
+    }
+    *base = json_own(context.pool, json_pack("{s:s}", "sha256", digest.hex));
+    return true;
+}
+
 bool lock_of_model(LockContext context, const ModelSource *source, const Model *model, const ModelAssets *assets,
                    json_t **lock, Error *error)
 {
@@ -60,7 +85,12 @@ bool lock_of_model(LockContext context, const ModelSource *source, const Model *
     json_t *weights = NULL;
     if (source && !lock_hash_weights(context, source, model, false, &weights, error))
         return false;
+    json_t *base = NULL;
+    if (source && model->lora && !lock_hash_base(context, source, model, &base, error))
+        return false;
     *lock = lock_of_inputs(context, LOCK_OF_MODEL, model, assets);
+    if (base)
+        json_object_set(*lock, BASE_KEY, base);
     json_object_update_new(
         *lock, json_pack("{s:{s:O?,s:s?},s:O*}", "generation", "config", assets->generation_config, "chat_sha256",
                          has_chat_template ? tokenizer_chat_digest(tokenizer).hex : NULL, "weights", weights));

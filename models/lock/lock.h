@@ -39,3 +39,7 @@ json_t *lock_of_inputs(LockContext context, LockSubject subject, const Model *mo
  * Collective. */
 MUST_CHECK bool lock_hash_weights(LockContext context, const ModelSource *source, const Model *model, bool verified,
                                   json_t **weights, Error *error);
+
+/* Computes the section for the base of a model that has an adapter. `source` is the adapter or the base. Collective. */
+MUST_CHECK bool lock_hash_base(LockContext context, const ModelSource *source, const Model *model, json_t **base,
+                               Error *error);

@@ -4,6 +4,7 @@
 #include "core/config/json.h"
 #include "models/lock/drift.h"
 #include "models/lock/lock_file.h"
+#include "models/weights/sources/base_record.h"
 
 /* Returns JSON's null if the run's lock is gone or cannot be read. */
 static json_t *starting_weights_from_lock(Pool *pool, const TrainJob *job)
@@ -27,11 +28,14 @@ static bool starting_weights_find(LockContext context, const TrainJob *job, cons
         *weights = starting_weights_from_lock(context.pool, job);
         return true;
     }
+    if (job->model.lora && !job->source.lora && !start->checkpoint)
+        return lock_hash_base(context, &job->source, &job->pretrained_part, weights, error);
     ModelSource source = job->source;
     bool opened = !start->checkpoint ||
                   source_open(context.pool, context.log, "", start->checkpoint->stored.folder, NULL, &source, error);
     return world_all_ok(context.world, opened, error) &&
-           lock_hash_weights(context, &source, &job->pretrained_part, verified, weights, error);
+           lock_hash_weights(context, &source, job->model.lora ? &job->model : &job->pretrained_part, verified, weights,
+                             error);
 }
 
 /* Finds where the run would start, silently: the trainer finds it again, and logs the notices then. */
@@ -53,7 +57,12 @@ bool lock_of_run(LockContext context, const TrainJob *job, const StartPoint *sta
         return false;
     if (!starting_weights_find(context, job, is_loaded ? start : &found, is_loaded, &weights, error))
         return false;
+    json_t *base = NULL;
+    if (job->model.lora && !lock_hash_base(context, &job->source, &job->pretrained_part, &base, error))
+        return false;
     *lock = lock_of_inputs(context, LOCK_OF_RUN, &job->model, &job->assets);
+    if (base)
+        json_object_set(*lock, BASE_KEY, base);
     json_object_set_new(*lock, "data", dataset_identity(&job->recipe.data));
     json_object_set(*lock, "starting_weights", weights);
     return true;

@@ -6,6 +6,8 @@
 #include "data/files/paths.h"
 #include "models/training/checkpoint/fork_parent.h"
 #include "models/training/logging/sample_log.h"
+#include "models/weights/sources/adapter.h"
+#include "models/weights/sources/base_record.h"
 #include "models/weights/sources/permissions.h"
 #include "parallel/launcher.h"
 
@@ -117,6 +119,30 @@ static bool checkpoints_inherit_permissions(RunOutput *output, const StartPoint 
     return true;
 }
 
+/* A LoRA run is of no use without its base, so it keeps hard links to one that another run may prune. */
+static bool base_pin(RunOutput *output, Error *error)
+{
+    Pool *pool = output->pool;
+    const ModelSource *base = source_base(&output->job->source);
+    if (!output->job->model.lora || !base->checkpoint.manifest || !manifest_is_trained(base->checkpoint.manifest))
+        return true;
+    const char *pin = path_join(pool, output->lock.path, BASE_PIN_FOLDER);
+    ModelSource pinned;
+    if (path_exists(pin) && source_open(pool, &(Log){0}, "", pin, NULL, &pinned, &(Error){0}) &&
+        strcmp(source_index_digest(&pinned), source_index_digest(base)) == 0)
+        return true;
+    const char *partial = pool_format(pool, "%s" CHECKPOINT_PARTIAL_SUFFIX, pin);
+    if (!folder_remove(partial, error) || !checkpoint_link_files(pool, &base->checkpoint, partial, error))
+        return false;
+    if (path_exists(partial))
+        return folder_remove(pin, error) && file_rename(partial, pin, error);
+    notice_log(output, pool_format(pool,
+                                   "warning: the base %s cannot be linked into the output, and this run is lost if its "
+                                   "own run prunes it; keep a copy, or an export from minx-convert",
+                                   base->name));
+    return true;
+}
+
 static bool checkpoints_folder_prepare(RunOutput *output, const StartPoint *start, Error *error)
 {
     Pool *pool = output->pool;
@@ -124,7 +150,7 @@ static bool checkpoints_folder_prepare(RunOutput *output, const StartPoint *star
     StringList notices = {0};
     bool ok = run_folder_create(run, error) && retention_remove_partial(pool, run, &notices, error);
     run_output_log_notices(output, notices);
-    if (!ok)
+    if (!ok || !base_pin(output, error))
         return false;
     if (start->resumes) {
         output->saved = retention_list_saved(pool, start->run_checkpoints.steps, start->checkpoint_index + 1);

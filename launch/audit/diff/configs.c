@@ -6,6 +6,8 @@
 #include "core/config/json.h"
 #include "core/text.h"
 #include "launch/audit/run_reader/recorded_job.h"
+#include "models/lock/lock.h"
+#include "models/nn/lora_identity.h"
 
 static bool training_describe(Pool *pool, const RunReader *run, json_t **description, Error *error)
 {
@@ -107,6 +109,22 @@ static void model_describe(const DiffSide *side, json_t *description)
     }
 }
 
+/* A checkpoint records its base's digest, and PEFT's folder does not. */
+static bool adapter_describe(const Diff *diff, const DiffSide *side, json_t *description, Error *error)
+{
+    const Session *session = diff->session;
+    if (!side->source.lora)
+        return true;
+    json_t *base = NULL;
+    LockContext context = {.pool = diff->pool, .log = session->log, .world = &(World){.size = 1}};
+    if (side->source.peft && !lock_hash_base(context, &side->source, &side->model, &base, error))
+        return false;
+    const char *digest = base ? text_at(base, "sha256") : run_checkpoint_base_digest(side->checkpoint);
+    json_object_set_new(description, "base_sha256", json_string(digest));
+    json_object_set_new(description, "lora_sha256", json_string(lora_digest(&side->model).hex));
+    return true;
+}
+
 static bool key_is_listed(ConfigDiff differences, const char *key)
 {
     for (int i = 0; i < differences.count; i++)
@@ -135,8 +153,11 @@ bool diff_compare_configs(Diff *diff, Error *error)
     json_t *description[] = {json_own(pool, json_object()), json_own(pool, json_object())};
     if (diff_has_recipes(diff) && !both_trainings_describe(diff, description, error))
         return false;
-    for (int i = 0; i < 2 && diff->has_models && !sides[0].is_weights_only && !sides[1].is_weights_only; i++)
+    for (int i = 0; i < 2 && diff->has_models && !sides[0].is_weights_only && !sides[1].is_weights_only; i++) {
         model_describe(&sides[i], description[i]);
+        if (!adapter_describe(diff, &sides[i], description[i], error))
+            return false;
+    }
     diff->configs = duplicates_drop(pool, config_diff_find(pool, description[0], description[1]));
     return true;
 }

@@ -3,15 +3,17 @@
 
 #include "launch/audit/run_reader/manifest_checks.h"
 #include "launch/common/open_model.h"
-#include "models/families/registry.h"
 #include "models/weights/assets/processor_config.h"
 #include "models/weights/checkpoint/best_checkpoint.h"
+#include "models/weights/hub/hub.h"
+#include "models/weights/sources/adapter.h"
 
 /* As in every other program, a folder that holds both a model and a run stands for the model. */
 static bool path_names_export(Pool *pool, const char *path)
 {
     bool is_run_or_checkpoint = path_is_run_or_checkpoint(path) || path_exists(path_join(pool, path, METRICS_FILE));
     return !path_is_folder(path) || path_is_container(path) ||
+           (!is_run_or_checkpoint && path_exists(path_join(pool, path, ADAPTER_CONFIG_FILE))) ||
            (path_exists(path_join(pool, path, CONFIG_FILE)) &&
             (!is_run_or_checkpoint || hf_folder_find_weights(pool, path)));
 }
@@ -23,7 +25,8 @@ static bool side_open(Diff *diff, const char *path, DiffSide *side, Error *error
         return false;
     *side = (DiffSide){.path = path, .is_export = path_names_export(pool, path)};
     side->is_weights_only = path_exists(path) && !path_is_folder(path) && !path_is_container(path) &&
-                            path_is_absent(path_join(pool, path_parent(pool, path), CONFIG_FILE));
+                            path_is_absent(path_join(pool, path_parent(pool, path), CONFIG_FILE)) &&
+                            path_is_absent(path_join(pool, path_parent(pool, path), ADAPTER_CONFIG_FILE));
     if (side->is_weights_only)
         return file_check_regular(path, error) &&
                source_locate(pool, diff->session->log, "", path, &side->source, error);
@@ -67,7 +70,7 @@ static bool checkpoint_model_open(Diff *diff, DiffSide *side, Error *error)
     if (!checkpoint->manifest)
         return FAIL_RUN(error, "%s", checkpoint->error);
     return run_checkpoint_open_model(pool, checkpoint, &side->source, &side->assets, error) &&
-           model_from_config(pool, side->source.config, &side->model, error) &&
+           source_build_model(pool, &side->source, &side->model, error) &&
            processor_config_load(pool, &(Log){0}, &side->model, &side->source, NULL, &side->assets, error);
 }
 
@@ -93,7 +96,7 @@ bool diff_open_sides(Diff *diff, const char *const paths[2], Error *error)
     for (int i = 0; i < 2; i++) {
         if (sides[i].is_weights_only) {
             sides[i].source.config = sides[1 - i].source.config;
-            sides[i].model = sides[1 - i].model;
+            sides[i].model = model_without_adapter(&sides[1 - i].model);
         }
     }
     return true;

@@ -38,7 +38,7 @@ static bool recipe_load_with_overrides(AssetDerivation *derivation, Recipe *reci
     bool overrides_model = replay->job.recipe.from && !path_exists(replay->job.recipe.from);
     for (int i = 0; i < replay->settings->overrides.count; i++) {
         const char *override = replay->settings->overrides.items[i];
-        if (fnmatch("@(tokenizer|model.from|data.chat_template)=*", override, FNM_EXTMATCH) != 0)
+        if (fnmatch("@(tokenizer|model.from|model.base|data.chat_template)=*", override, FNM_EXTMATCH) != 0)
             continue;
         if (!recipe_override(pool, root, override, error))
             return false;

@@ -10,6 +10,7 @@
 #include "launch/audit/run_reader/manifest_checks.h"
 #include "launch/audit/run_reader/recorded_job.h"
 #include "launch/audit/run_reader/tensor_reader.h"
+#include "models/nn/lora_identity.h"
 
 /* The memory plan sets nothing aside for the comparison, so its chunks are small. */
 enum { COMPARED_FLOATS = 2 * MIB };
@@ -67,6 +68,9 @@ static bool config_compare(Pool *pool, const Replay *replay, const RunCheckpoint
         !run_checkpoint_diff_config(pool, checkpoint, &own, &differences, error) ||
         !config_diff_check_empty(pool, checkpoint, differences, "its recipe", error))
         return false;
+    const Model *model = &replay->job.model;
+    if (!own.model.lora != !model->lora || (model->lora && lora_first_difference(&own.model, model)))
+        return FAIL_RUN(error, "%s has another model.lora than the replay", checkpoint->folder);
     const TrainJob *jobs[] = {&own, &replay->job};
     json_t *settings[2];
     for (int i = 0; i < COUNT_OF(jobs); i++)
@@ -83,6 +87,12 @@ static bool tokenizer_compare(Replay *replay, const RunCheckpoint *checkpoint, E
             FAIL_RUN(error, "%s has another tokenizer than the replay", checkpoint->folder));
 }
 
+static bool base_compare(const TrainEngine *engine, const RunCheckpoint *checkpoint, Error *error)
+{
+    return strcmp(run_checkpoint_base_digest(checkpoint), text_at(engine->progress.base, "sha256")) == 0 ||
+           FAIL_RUN(error, "%s records another base than the replay has", checkpoint->folder);
+}
+
 /* Compares everything but the tensors. */
 static bool manifest_compare(Pool *pool, Replay *replay, const TrainEngine *engine, const RunCheckpoint *checkpoint,
                              Error *error)
@@ -95,7 +105,7 @@ static bool manifest_compare(Pool *pool, Replay *replay, const TrainEngine *engi
            count_compare(checkpoint, "post_training_tokens", train->post_training_tokens,
                          engine->progress.post_training_tokens, error) &&
            positions_compare(pool, engine, checkpoint, error) && config_compare(pool, replay, checkpoint, error) &&
-           tokenizer_compare(replay, checkpoint, error);
+           base_compare(engine, checkpoint, error) && tokenizer_compare(replay, checkpoint, error);
 }
 
 static bool files_check(Pool *pool, const World *world, const RunCheckpoint *checkpoint, Error *error)

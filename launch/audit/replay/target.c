@@ -49,7 +49,7 @@ static bool overrides_touch(StringList overrides, const char *pattern)
 
 /* Drops the run's hardware, layout and token cache, which are not the auditor's, and takes the tokenizer from a
  * checkpoint. The auditor's own overrides come last. */
-static StringList overrides_list(const Replay *replay, const RunCheckpoint *tokenizer_checkpoint)
+static StringList overrides_list(const Replay *replay, const RunCheckpoint *tokenizer_checkpoint, bool needs_from)
 {
     static const char *const always[] = {"data.cache=null", "data.from_cache=null", "hardware=null",
                                          "parallel={tensor: auto, pipeline: auto, context: auto}"};
@@ -62,6 +62,10 @@ static StringList overrides_list(const Replay *replay, const RunCheckpoint *toke
     if (tokenizer_checkpoint)
         POOL_APPEND(pool, list.items, list.count,
                     pool_format(pool, "tokenizer=%s", path_absolute(pool, tokenizer_checkpoint->folder)));
+    /* A LoRA run always needs its base, which its own checkpoint leads to. */
+    if (!needs_from && replay->recorded_recipe.lora)
+        POOL_APPEND(pool, list.items, list.count,
+                    pool_format(pool, "model.from=%s", path_absolute(pool, tokenizer_checkpoint->folder)));
     for (int i = 0; i < replay->settings->overrides.count; i++)
         POOL_APPEND(pool, list.items, list.count, replay->settings->overrides.items[i]);
     return list;
@@ -109,15 +113,20 @@ static bool recipe_open(Replay *replay, const RunCheckpoint *checkpoint, Error *
     const Recipe *recorded = &replay->recorded_recipe;
     if (recorded->add_tokens.count && recorded->from && !recorded->fork && !checkpoint)
         tokenizer_checkpoint = NULL;
-    if (!recipe_load(replay->pool, run->recipe_path, overrides_list(replay, tokenizer_checkpoint), recipe, error))
+    /* A replay that starts from a checkpoint, and has the run's tokenizer, does not need the pretrained model. */
+    bool needs_from = !tokenizer_checkpoint || !(checkpoint || recorded->fork);
+    if (!recipe_load(replay->pool, run->recipe_path, overrides_list(replay, tokenizer_checkpoint, needs_from), recipe,
+                     error))
         return false;
+    const RunCheckpoint *latest = run_reader_latest(run);
+    if (recorded->lora && latest)
+        replay->job.base_recorded_in = &latest->train.stored;
     replay->overrides_layout = overrides_touch(overrides, "?(curriculum[.[]*.)parallel[.=]*");
     replay->overrides_numerics = overrides_touch(overrides, "numerics=*") && recipe->numerics != NUMERICS_AUTO;
     replay->overrides_validation = overrides_touch(overrides, "eval@(.max_sequences=*|=*max_sequences*)");
     /* Training would fall back on its output's weights where `model.from` has gone. */
     recipe->output = "";
-    /* A replay that starts from a checkpoint, and has the run's tokenizer, does not need the pretrained model. */
-    if (tokenizer_checkpoint && (checkpoint || recipe->fork))
+    if (!needs_from && !recorded->lora)
         recipe->from = NULL;
     return cache_check(replay->pool, run->path, &recipe->data, error);
 }
@@ -132,7 +141,7 @@ static bool job_open(Replay *replay, Error *error)
     if (job_resolve(replay->pool, session->log, &tokenizing, &replay->job, error))
         return true;
     const TrainJob *job = &replay->job;
-    if (error->kind == ERROR_INPUT && job->recipe.from && !job->model.config)
+    if (error->kind == ERROR_INPUT && job->recipe.from && !job->model.config && !job->recipe.lora)
         error_append(error, "; say where it is with --set model.from=MODEL, or start at a checkpoint with --from");
     else if (error->kind == ERROR_INPUT && strstr(error->message, "data."))
         error_append(error, "; if it has moved, say where with --set data.sources.NAME.path=PATH or the like");

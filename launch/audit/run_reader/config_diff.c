@@ -13,7 +13,7 @@ enum { MAX_VALUE_BYTES = 200 };
 /* Patterns (for fnmatch) of the keys that change no result. Paths are among them, since digests stand for their
  * content. */
 static const char *const neutral_keys[] = {
-    "recipe.@(output|tokenizer|numerics|hardware|model.from|data.cache|data.from_cache|data.chat_template)",
+    "recipe.@(output|tokenizer|numerics|hardware|model.from|model.base|data.cache|data.from_cache|data.chat_template)",
     "recipe.@(checkpoint|eval|parallel).*",
     "recipe.curriculum?+([0-9])?.@(name|parallel|parallel.*)",
     "recipe.curriculum?+([0-9])?.objective.reward.@(directory|timeout)",

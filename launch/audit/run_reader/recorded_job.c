@@ -43,6 +43,12 @@ static bool job_complete_from_record(Pool *pool, const RunCheckpoint *checkpoint
          stage < recipe->curriculum.stages + recipe->curriculum.count; stage++)
         if (!stage->steps || !stage->mixture)
             return FAIL_NODE(stage->node, error, "needs the keys 'steps' and 'mixture', which MINX always records");
+    if (recipe->lora) {
+        LoraConfig *lora = POOL_NEW(pool, LoraConfig, 1);
+        *lora = *recipe->lora;
+        lora->ignores_unmatched = true; /* the run may have begun with PEFT's config */
+        recipe->lora = lora;
+    }
     /* The recorded config is complete, so the pretrained model need not be present. */
     const char *from = recipe->from;
     recipe->from = NULL;

@@ -4,6 +4,7 @@
 #include "launch/audit/run_reader/json_values.h"
 #include "models/training/checkpoint/train_checkpoint.h"
 #include "models/weights/checkpoint/run_folder.h"
+#include "models/weights/sources/base_record.h"
 
 /* One checkpoint's manifest. A manifest repeats the recipe and the lineage, which grow with the run, so only the latest
  * is kept in full. The others are summaries: `manifest` has only `fingerprint`, `parent`, `forked_from` and
@@ -55,6 +56,12 @@ const RunCheckpoint *run_checkpoint_load(Pool *pool, const RunCheckpoint *checkp
 /* Returns the step of the checkpoint before this one in its own run. That is 0 for the first, even if it has a fork's
  * parent. */
 int64_t run_checkpoint_parent_step(const RunCheckpoint *checkpoint);
+
+/* Returns the digest of the base that a full LoRA checkpoint records. For any other checkpoint it is empty. */
+static inline const char *run_checkpoint_base_digest(const RunCheckpoint *checkpoint)
+{
+    return text_at(json_object_get(checkpoint->manifest, BASE_KEY), "sha256");
+}
 
 /* Returns the SHA-256 of the manifest in a checkpoint's folder, or an empty digest if it cannot be read. */
 Digest manifest_file_digest(Pool *pool, const char *folder);

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "models/families/registry.h"
 #include "models/training/config/freeze.h"
+#include "models/weights/sources/adapter.h"
 
 SliceList model_full_slices(Pool *pool, const Model *model, bool with_moments)
 {
@@ -12,7 +12,7 @@ SliceList model_full_slices(Pool *pool, const Model *model, bool with_moments)
     SliceList tensors = {0};
     for (int group = 0; group < (with_moments ? COUNT_OF(groups) : 1); group++)
         for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
-            if (!group || !spec->frozen)
+            if (group ? !spec->frozen : !spec->in_base)
                 parameter_slices(pool, spec, unpartitioned_leaves, groups[group],
                                  parameter_local_shape(spec, unpartitioned_leaves, DTYPE_F32), 0, &tensors);
     return tensors;
@@ -22,7 +22,8 @@ bool run_checkpoint_list_tensors(Pool *pool, const RunCheckpoint *checkpoint, Sl
 {
     const Node *manifest = checkpoint->train.stored.manifest;
     Model model;
-    if (!model_from_config(pool, node_get(manifest, "config"), &model, error) ||
+    ModelSource source = {.config = node_get(manifest, "config")};
+    if (!manifest_read_lora(pool, manifest, &source.lora, error) || !source_build_model(pool, &source, &model, error) ||
         !model_freeze(&model, node_get(node_get(node_get(manifest, "recipe"), "model"), "freeze"), error))
         return false;
     *tensors = model_full_slices(pool, &model, checkpoint->trained);

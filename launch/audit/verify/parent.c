@@ -81,6 +81,8 @@ static void inherited_keys_check(Verifier *verifier, const RunCheckpoint *checkp
                                                                    json_object_get(before->manifest, keys[i].key)))
             verifier_add_manifest_fault(verifier, checkpoint, keys[i].key, "is not as in %s%s", before->folder,
                                         keys[i].resume_may_change ? ", though no resume lies between them" : "");
+    if (strcmp(run_checkpoint_base_digest(checkpoint), run_checkpoint_base_digest(before)) != 0)
+        verifier_add_manifest_fault(verifier, checkpoint, "base.sha256", "is not as in %s", before->folder);
     if (!lineage_extends(checkpoint, before))
         verifier_add_manifest_fault(verifier, checkpoint, "lineage", "does not go on from that of %s", before->folder);
 }

@@ -112,6 +112,10 @@ void verify_all(Verifier *verifier)
                                "shows that");
     else
         coverage_add_unchecked(coverage, "any weights, since no checkpoint was there");
+    const RunCheckpoint *latest = run_reader_latest(verifier->run);
+    if (latest && run_checkpoint_base_digest(latest)[0])
+        coverage_add_unchecked(coverage,
+                               "the adapter's base, which lies elsewhere; every program that loads it checks it");
     if (results.pruned.count)
         coverage_add_unchecked(coverage, "%s, which the run pruned meanwhile",
                                checkpoints_text(verifier->pool, results.pruned));

@@ -7,6 +7,7 @@
 #include "launch/audit/run_reader/config_diff.h"
 #include "launch/audit/run_reader/recorded_job.h"
 #include "models/lock/lock.h"
+#include "models/nn/lora_identity.h"
 #include "models/training/checkpoint/resume_check.h"
 
 /* Describes a job with its whole model config, whose EOS tokens and context length change what the model does. */
@@ -52,6 +53,10 @@ static json_t *expected_lock_build(Pool *pool, const json_t *lock, const RunChec
     json_t *config = json_copy(json_object_get(lock, "config"));
     json_object_update_existing(config, job->model.settings);
     json_object_set_new(expected, "config", config);
+    if (job->model.lora) {
+        json_object_set_new(config, "lora_sha256", json_string(lora_digest(&job->model).hex));
+        json_object_set_new(expected, "base", json_pack("{s:s}", "sha256", run_checkpoint_base_digest(latest)));
+    }
     if (!latest->train.forked_from && !latest->train.started_from)
         json_object_set_new(expected, "starting_weights", json_pack("{s:I}", "seed", (json_int_t)job->recipe.seed));
     return expected;

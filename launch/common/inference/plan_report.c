@@ -3,6 +3,7 @@
 
 #include "core/number.h"
 #include "launch/common/inference/layout.h"
+#include "models/weights/sources/adapter.h"
 
 static void integer_set(json_t *object, const char *key, int64_t value)
 {
@@ -95,7 +96,7 @@ bool inference_plan_check_fits(const InferencePlan *plan, Error *error)
                   number_format_count(config->kv_cache_tokens).text, number_format_size(memory->min_budget).text,
                   number_format_size(available).text);
     }
-    if (!config->source->container)
+    if (!source_base(config->source)->container)
         error_append(error, ". To read the weights as they are needed, use minx-convert --to container");
     else if (!config->memory_budget)
         error_append(error, ". To read the weights as they are needed, give a --memory-budget");

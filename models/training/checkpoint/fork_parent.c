@@ -76,8 +76,7 @@ static bool file_link(Pool *pool, const char *from, const char *to, const char *
     return linkat(AT_FDCWD, path_join(pool, from, name), AT_FDCWD, path_join(pool, to, name), AT_SYMLINK_FOLLOW) == 0;
 }
 
-/* Fills the folder `links` with hard links to all of the parent's files, or removes it if any cannot be made. */
-static bool links_create(Pool *pool, const Checkpoint *parent, const char *links, Error *error)
+bool checkpoint_link_files(Pool *pool, const Checkpoint *parent, const char *links, Error *error)
 {
     if (!folder_create(links, error))
         return false;
@@ -101,7 +100,7 @@ bool fork_parent_pin(const char *run, const char *name, const TrainCheckpoint *p
     bool ok = true;
     if (!existing || strcmp(existing, record) != 0)
         ok = fork_parent_unpin(run, error) &&
-             links_create(&pool, &parent->stored, path_join(&pool, run, PIN_LINKS), error) &&
+             checkpoint_link_files(&pool, &parent->stored, path_join(&pool, run, PIN_LINKS), error) &&
              file_write_atomic(path_join(&pool, run, PIN_RECORD), record, (int64_t)strlen(record), error);
     pool_free(&pool);
     return ok;

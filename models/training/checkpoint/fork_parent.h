@@ -20,3 +20,6 @@ bool fork_names_checkpoint(Pool *pool, const char *fork, const char *checkpoint)
 MUST_CHECK bool fork_parent_pin(const char *run, const char *name, const TrainCheckpoint *parent, Error *error);
 
 MUST_CHECK bool fork_parent_unpin(const char *run, Error *error);
+
+/* Fills the folder `links` with hard links to all of a checkpoint's files, or removes it if any cannot be made. */
+MUST_CHECK bool checkpoint_link_files(Pool *pool, const Checkpoint *parent, const char *links, Error *error);

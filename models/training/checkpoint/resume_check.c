@@ -6,10 +6,13 @@
 #include "core/config/json.h"
 #include "data/packing/packed_rows.h"
 #include "data/sources/legacy_mismatch.h"
+#include "models/families/lora_targets.h"
 #include "models/families/registry.h"
+#include "models/nn/lora_identity.h"
 #include "models/training/config/freeze.h"
 #include "models/training/config/job_model.h"
 #include "models/training/preflight.h"
+#include "models/weights/sources/adapter.h"
 
 typedef struct {
     Pool pool;
@@ -81,6 +84,20 @@ static bool tokenizers_compare(ResumeCheck *check, bool resumes)
     return false;
 }
 
+/* A fork may change an adapter's dropout, which its weights do not depend on. */
+static bool adapters_compare(ResumeCheck *check, const LoraConfig *saved, bool resumes)
+{
+    const Model *model = &check->job->model;
+    if (!saved || !model->lora)
+        return key_differs(check, "model.lora", saved ? "was set" : "was absent");
+    if (!model_add_lora(&check->saved_model, saved, check->error))
+        return false;
+    const char *key = lora_first_difference(model, &check->saved_model);
+    if (!key || (!resumes && strcmp(key, "dropout") == 0))
+        return true;
+    return key_differs(check, pool_format(&check->pool, "model.lora.%s", key), NULL);
+}
+
 static bool models_compare(ResumeCheck *check, const Node *saved_config, bool resumes)
 {
     if (!model_from_config(&check->pool, saved_config, &check->saved_model, check->error))
@@ -92,6 +109,11 @@ static bool models_compare(ResumeCheck *check, const Node *saved_config, bool re
     if (!tokenizers_compare(check, resumes) ||
         !objects_compare(check, "model.config", settings, check->saved_model.settings))
         return false;
+    const LoraConfig *saved_lora = NULL;
+    if (!manifest_read_lora(&check->pool, check->checkpoint->stored.manifest, &saved_lora, check->error))
+        return false;
+    if (saved_lora || check->job->model.lora)
+        return adapters_compare(check, saved_lora, resumes);
     const Node *saved_freeze = node_get(node_get(check->checkpoint->recipe, "model"), "freeze");
     if (!model_freeze(&check->saved_model, saved_freeze, check->error))
         return false;

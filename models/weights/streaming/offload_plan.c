@@ -2,7 +2,9 @@
  * the order of their priority. */
 #include "models/weights/streaming/offload_plan.h"
 
+#include "models/weights/sources/adapter.h"
 #include "models/weights/stores/packing.h"
+#include "models/weights/stores/panel_store.h"
 
 enum {
     MAX_TILE_BYTES = 4 * MIB, /* larger reads are no faster */
@@ -22,7 +24,7 @@ typedef enum {
 
 static Priority offload_priority(const ParameterOffload *offload)
 {
-    if (offload->access & ACCESS_WHOLE || !offload->shard.shape.in_panels)
+    if (offload->access & ACCESS_WHOLE || !offload->shard.shape.in_panels || !offload->shard.container)
         return PRIORITY_REQUIRED;
     if (offload->access & ACCESS_SEQUENTIAL)
         return offload->access & ACCESS_EVERY_PASS ? PRIORITY_EVERY_PASS : PRIORITY_SOME_PASSES;
@@ -154,7 +156,7 @@ static int64_t staging_choose(OffloadPlan *plan, bool on_host, int64_t bytes)
     }
 }
 
-static OffloadPlan plan_begin(Pool *pool, const Placement *placement, const Container *container,
+static OffloadPlan plan_begin(Pool *pool, const Placement *placement, const ModelSource *source,
                               const WeightAccess *accesses)
 {
     OffloadPlan plan = {POOL_NEW(pool, ParameterOffload, placement->model->parameter_count),
@@ -164,18 +166,22 @@ static OffloadPlan plan_begin(Pool *pool, const Placement *placement, const Cont
         ParameterOffload *offload = &plan.parameters[parameter.index];
         if (!placement_holds(placement, parameter))
             continue;
-        *offload = (ParameterOffload){shard_map_create(container, spec, placement_leaves(placement, parameter)),
-                                      accesses[parameter.index]};
+        const Container *container = source_holding(source, spec->parts[0].name)->container;
+        offload->access = accesses[parameter.index];
+        if (container)
+            offload->shard = shard_map_create(container, spec, placement_leaves(placement, parameter));
+        else
+            offload->shard.shape = panel_store_shape(placement, parameter, source_parameter_dtype(source, spec));
         offload->matrix_rows = spec->experts ? packing_padded_rows(spec, (Range){0, parameter_expert_rows(spec)}).count
                                              : offload->shard.shape.rows;
     }
     return plan;
 }
 
-OffloadPlan offload_plan_create(Pool *pool, const Placement *placement, const Container *container,
+OffloadPlan offload_plan_create(Pool *pool, const Placement *placement, const ModelSource *source,
                                 const WeightAccess *accesses, bool on_host, int64_t budget)
 {
-    OffloadPlan plan = plan_begin(pool, placement, container, accesses);
+    OffloadPlan plan = plan_begin(pool, placement, source, accesses);
     int64_t slots = staging_choose(&plan, on_host, budget);
     int64_t all_bytes = 0;
     for (Priority priority = PRIORITY_REQUIRED; priority < PRIORITY_COUNT; priority++)

@@ -4,11 +4,12 @@
 
 #include "models/nn/placement.h"
 #include "models/nn/weights.h"
+#include "models/weights/sources/source.h"
 #include "models/weights/streaming/tile_readers.h"
 
 /* How one parameter is kept. Its rows are counted as in its shard map. */
 typedef struct {
-    ShardMap shard;
+    ShardMap shard; /* an adapter's parameter lies in no container, so it has only a shape, and stays resident */
     WeightAccess access;
     int64_t matrix_rows;   /* the rows of one expert, or else all rows */
     int64_t tile_rows;     /* the most in a tile; a new tile starts with each segment and each expert */
@@ -29,9 +30,10 @@ typedef struct {
     int64_t streamed_bytes;     /* read from the disk in every forward pass */
 } OffloadPlan;
 
-/* Plans within `budget` bytes. If that is too little, it returns the smallest plan that works. `accesses`, [parameter],
- * says how the ops read each parameter, and `on_host` whether the backend computes in host memory. */
-OffloadPlan offload_plan_create(Pool *pool, const Placement *placement, const Container *container,
+/* Plans within `budget` bytes. If that is too little, it returns the smallest plan that works. The source, or its base,
+ * is a container. `accesses`, [parameter], says how the ops read each parameter, and `on_host` whether the backend
+ * computes in host memory. */
+OffloadPlan offload_plan_create(Pool *pool, const Placement *placement, const ModelSource *source,
                                 const WeightAccess *accesses, bool on_host, int64_t budget);
 
 static inline int64_t offload_plan_bytes(const OffloadPlan *plan)

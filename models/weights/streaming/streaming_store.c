@@ -6,6 +6,7 @@
 
 #include "core/config/json.h"
 #include "models/weights/stores/packing.h"
+#include "models/weights/stores/panel_store.h"
 #include "models/weights/streaming/expert_cache.h"
 #include "models/weights/streaming/prefetcher.h"
 
@@ -128,14 +129,29 @@ Weights *streaming_store_create(Pool *pool, StreamingConfig config, Arena *arena
     return &store->interface;
 }
 
+static bool resident_rows_load(Pool *pool, StreamingStore *store, Error *error)
+{
+    const StreamingConfig *config = &store->config;
+    const OffloadPlan *plan = config->plan;
+    Tensor *of_adapter = POOL_NEW(pool, Tensor, plan->count);
+    for (int i = 0; i < plan->count; i++) {
+        const ShardMap *shard = &plan->parameters[i].shard;
+        Tensor resident = store->interface.shards[i];
+        if (!shard->container)
+            of_adapter[i] = resident;
+        else if (resident.rows && !shard_map_load(shard, config->backend, 0, resident, &store->bytes_loaded, error))
+            return false;
+    }
+    return !config->placement->model->lora ||
+           panel_store_load(config->placement, config->source, config->backend, of_adapter, NULL, error);
+}
+
 bool streaming_store_start(Pool *pool, Weights *weights, Error *error)
 {
     StreamingStore *store = (StreamingStore *)weights;
     const OffloadPlan *plan = store->config.plan;
-    for (int i = 0; i < plan->count; i++)
-        if (plan->parameters[i].resident_rows && !shard_map_load(&plan->parameters[i].shard, store->config.backend, 0,
-                                                                 weights->shards[i], &store->bytes_loaded, error))
-            return false;
+    if (!resident_rows_load(pool, store, error))
+        return false;
     if (!plan->staging_bytes)
         return true;
     store->prefetcher = prefetcher_create(pool, plan);

@@ -7,6 +7,7 @@
 
 typedef struct {
     const Placement *placement;
+    const ModelSource *source;
     Backend *backend;
     const OffloadPlan *plan;
     Log *log;
@@ -16,7 +17,7 @@ typedef struct {
 /* Allocates the resident rows, and the device's buffer for one tile, from `arena`. */
 Weights *streaming_store_create(Pool *pool, StreamingConfig config, Arena *arena);
 
-/* Loads the resident rows from the verified container, and starts the reader threads. A read that fails later ends the
+/* Loads the resident rows from the verified source, and starts the reader threads. A read that fails later ends the
  * process with its message, since other ranks may already hold the pass's partial sums. */
 MUST_CHECK bool streaming_store_start(Pool *pool, Weights *weights, Error *error);
 

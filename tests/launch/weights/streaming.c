@@ -2,11 +2,11 @@
 #include <stdlib.h>
 
 #include "core/math/rng.h"
-#include "models/families/registry.h"
 #include "models/inference/memory_budget.h"
 #include "models/inference/model_loader.h"
 #include "models/inference/scorer.h"
-#include "tests/launch/support/test_server.h"
+#include "models/weights/sources/adapter.h"
+#include "tests/launch/support/adapters.h"
 #include "tests/support/model_fixture.h"
 
 SHELL_SUITE(streaming);
@@ -34,8 +34,8 @@ static float *logits_within(ModelSource *source, const Model *model, TestBackend
     InferencePlan plan;
     ASSERT_OK(inference_plan_create(&pool, config, &plan, test_error()));
     const WeightAccess *accesses = memory_budget_measure(&pool, &plan).accesses;
-    OffloadPlan smallest = offload_plan_create(&pool, &placement, source->container, accesses, backend->host_memory, 0);
-    OffloadPlan offload = offload_plan_create(&pool, &placement, source->container, accesses, backend->host_memory,
+    OffloadPlan smallest = offload_plan_create(&pool, &placement, source, accesses, backend->host_memory, 0);
+    OffloadPlan offload = offload_plan_create(&pool, &placement, source, accesses, backend->host_memory,
                                               offload_plan_bytes(&smallest) + spare);
     cr_assert(spare < 0 || offload_plan_bytes(&offload) <= offload_plan_bytes(&smallest) + spare);
     if (spare >= 0)
@@ -68,7 +68,8 @@ static void offload_plans_check(const char *folder, int plan_count)
     Model model;
     Log log = {0};
     ASSERT_OK(source_open(test_pool(), &log, "", folder, NULL, &source, test_error()) &&
-              model_from_config(test_pool(), source.config, &model, test_error()) &&
+              source_open_base(test_pool(), &log, (BaseChoice){.option = ""}, &source, test_error()) &&
+              source_build_model(test_pool(), &source, &model, test_error()) &&
               source_open_weights(test_pool(), &log, &model, &source, test_error()));
     bool streamed;
     int streamed_plans = 0;
@@ -79,7 +80,7 @@ static void offload_plans_check(const char *folder, int plan_count)
         TestBackend kind = seed % 3 == 2 ? TEST_DEFERRED : TEST_NATIVE;
         if (seed == 1)
             kind = TEST_CUDA_MPI;
-        int64_t spare = seed < 2 ? 0 : rng_integer(&rng, 0, source.container->files->bytes);
+        int64_t spare = seed < 2 ? 0 : rng_integer(&rng, 0, source_base(&source)->container->files->bytes);
         const float *found = logits_within(&source, &model, kind, spare, &streamed);
         cr_assert(memcmp(found, expected, (size_t)(LENGTH * model.vocab_size) * sizeof(float)) == 0, "%s, seed %d",
                   folder, seed);
@@ -93,6 +94,14 @@ static void offload_plans_check(const char *folder, int plan_count)
         return;
     const float *resident = logits_within(&source, &model, TEST_CUDA_MPI, -1, &streamed);
     cr_expect(memcmp(resident, expected, (size_t)(LENGTH * model.vocab_size) * sizeof(float)) == 0, "%s", folder);
+}
+
+Test(streaming, an_adapter_stays_resident_while_its_base_streams)
+{
+    adapter_write((TestAdapter){MODELS "/mixtral", "adapter", "q_proj o_proj w1 w2 w3"});
+    shell_ok("minx-convert " MODELS "/mixtral base --to container --dtype int8");
+    json_file_set("adapter/adapter_config.json", "base_model_name_or_path", "'base'");
+    offload_plans_check("adapter", 4);
 }
 
 #define MODEL_MAKE(folder, keys)                                                                            \
