@@ -67,7 +67,8 @@ static inline MatmulArgs expert_matmul_args(const GroupedMatmulArgs *args, int64
                          .a = tensor_slice_rows(args->a, rows),
                          .b = tensor_slice_rows(args->expert_weights, expert_weight_rows(args, expert)),
                          .b_transposed = args->b_transposed,
-                         .inner = partitioned_axis_whole(args->a.columns)};
+                         .inner = partitioned_axis_whole(args->a.columns),
+                         .accumulates = args->accumulates};
     return matmul;
 }
 

@@ -16,7 +16,8 @@ static MatmulArgs task_run(const Backend *backend, const MatmulArgs *args, const
     MatmulArgs piece = {.out = tensor_slice_columns(tensor_slice_rows(args->out, rows), columns),
                         .a = tensor_slice_rows(args->a, rows),
                         .b = args->b_transposed ? tensor_slice_rows(args->b, columns) : args->b,
-                        .b_transposed = args->b_transposed};
+                        .b_transposed = args->b_transposed,
+                        .accumulates = args->accumulates};
     method_for(args->b, args->b_transposed)->run(&piece, columns, runs, thread_scratch(backend));
     return piece;
 }

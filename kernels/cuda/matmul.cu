@@ -8,7 +8,11 @@ void cuda_matmul(Backend *backend, const MatmulArgs *args)
     if (!tensor_numel(args->out))
         return;
     if (args->a.dtype == DTYPE_BF16)
-        fast_matmul(backend, {.out = args->out, .a = args->a, .b = args->b, .b_transposed = args->b_transposed});
+        fast_matmul(backend, {.out = args->out,
+                              .a = args->a,
+                              .b = args->b,
+                              .b_transposed = args->b_transposed,
+                              .accumulates = args->accumulates});
     else if (!decode_matmul(backend, *args))
         exact_matmul(backend, *args);
 }

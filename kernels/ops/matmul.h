@@ -12,6 +12,7 @@ typedef struct {
     Tensor b;   /* [K, N], or [N, K] if transposed */
     bool b_transposed;
     PartitionedAxis inner; /* the leaves of K, which fix the order of the sum */
+    bool accumulates;      /* the finished sum is added to `out`; b may not lie in panels then */
 } MatmulArgs;
 
 /* accumulator += d_out^T x, one gradient block at a time. */
@@ -31,6 +32,7 @@ typedef struct {
     Tensor expert_weights;
     bool b_transposed;
     ExpertGroups groups;
+    bool accumulates; /* as in a dense matmul */
 } GroupedMatmulArgs;
 
 /* Adds d_out^T x over each expert's rows to that expert's part of the accumulator, one gradient block at a time. */

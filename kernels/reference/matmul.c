@@ -24,9 +24,13 @@ static float tree_dot(const MatmulArgs *args, Range tree, int64_t row, int64_t c
 
 void reference_matmul(Backend *backend, const MatmulArgs *args)
 {
-    for (int64_t i = 0; i < args->out.rows; i++)
-        for (int64_t j = 0; j < args->out.columns; j++)
-            float_row(args->out, i)[j] = tree_dot(args, args->inner.leaves.owned, i, j);
+    for (int64_t i = 0; i < args->out.rows; i++) {
+        float *out = float_row(args->out, i);
+        for (int64_t j = 0; j < args->out.columns; j++) {
+            float sum = tree_dot(args, args->inner.leaves.owned, i, j);
+            out[j] = args->accumulates ? out[j] + sum : sum;
+        }
+    }
 }
 
 void reference_weight_gradient(Backend *backend, const WeightGradientArgs *args)

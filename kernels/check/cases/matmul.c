@@ -71,6 +71,20 @@ static void odd_head_run(KernelFixture *fixture)
                   &(MatmulArgs){.out = d_x, .a = d_logits, .b = head, .inner = partitioned_axis_whole(head.rows)});
 }
 
+/* LoRA adds a product with few terms to the result of another matmul. */
+static void low_rank_run(KernelFixture *fixture)
+{
+    int64_t rank = fixture_width(fixture, 24);
+    int64_t columns = fixture_width(fixture, 80);
+    MatmulArgs args = {
+        .b_transposed = fixture->config.seed % 2, .inner = partitioned_axis_whole(rank), .accumulates = true};
+    args.out = fixture_activations(fixture, fixture_size(fixture, 40), columns, 1);
+    args.a = fixture_activations(fixture, args.out.rows, rank, 1);
+    args.b = args.b_transposed ? fixture_activations(fixture, columns, rank, 1)
+                               : fixture_activations(fixture, rank, columns, 1);
+    kernel_matmul(fixture->backend, &args);
+}
+
 void matmul_case(KernelFixture *fixture)
 {
     MatmulArgs args = {.inner = axis_draw(fixture, MAX_FUSED_PARTS, 700)};
@@ -84,7 +98,9 @@ void matmul_case(KernelFixture *fixture)
     args.a = fixture_activations(fixture, rows, inner, 1);
     args.b = args.b_transposed ? fixture_activations(fixture, columns, inner, 1)
                                : fixture_activations(fixture, inner, columns, 1);
+    args.accumulates = fixture->config.seed % 3 == 2;
     kernel_matmul(fixture->backend, &args);
+    low_rank_run(fixture);
     if (tries_odd_widths(fixture))
         odd_head_run(fixture);
     PanelTypes types = panel_types_draw(fixture);
@@ -153,6 +169,11 @@ static void grouped_matmul_run(KernelFixture *fixture, int64_t tokens, int64_t m
         args.expert_weights = fixture_activations(fixture, experts * columns, inner, 1);
     else
         args.expert_weights = fixture_activations(fixture, experts * inner, columns, 1);
+    kernel_grouped_matmul(fixture->backend, &args);
+    if (panel_type)
+        return;
+    args.out = fixture_activations(fixture, moe.capacity, columns, 1);
+    args.accumulates = true;
     kernel_grouped_matmul(fixture->backend, &args);
 }
 

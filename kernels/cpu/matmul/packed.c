@@ -61,7 +61,7 @@ static void slab_pack(float *panels, const MatmulArgs *piece, Range columns, con
 
 /* Takes one tile through a slab. Its result goes to `out`, or without one stays on the stack. */
 __attribute__((noinline)) static void tile_run(const LeafRuns *slab, const Operand *rows, const float *panel,
-                                               float *stack, float *out, int64_t out_stride)
+                                               float *stack, float *out, int64_t out_stride, bool accumulates)
 {
     Operand a = *rows;
     a.step = 1;
@@ -81,6 +81,8 @@ __attribute__((noinline)) static void tile_run(const LeafRuns *slab, const Opera
             tile_add(&tile, saved, TILE_COLUMNS);
         }
         if (run == last) {
+            if (out && accumulates)
+                tile_add(&tile, out, out_stride);
             tile_store(&tile, out ? out : saved, out ? out_stride : TILE_COLUMNS);
             return;
         }
@@ -98,7 +100,16 @@ typedef struct {
     float *stacks;
     int64_t stack_floats; /* from one tile's stack to the next; 0 if nothing is saved between slabs */
     bool is_last;
+    bool accumulates;
 } SlabMatmul;
+
+static void edge_row_store(float *out, const float *sums, int64_t count, bool accumulates)
+{
+    for (int64_t j = 0; j < count; j += LANES) {
+        Vector values = vector_load(sums + j);
+        vector_store_some(out + j, accumulates ? values + vector_load_some(out + j, count - j) : values, count - j);
+    }
+}
 
 /* Results leave the stacks only after the last slab. A tile at an edge is copied from there. */
 static void slab_multiply(const SlabMatmul *matmul)
@@ -115,10 +126,10 @@ static void slab_multiply(const SlabMatmul *matmul)
             for (int64_t row = 0; matmul->is_last && row < TILE_ROWS; row++)
                 floats_prefetch(corner + row * out.stride, TILE_COLUMNS);
             tile_run(slab, &a, matmul->panels + j * slab->inner, stack, matmul->is_last && whole ? corner : NULL,
-                     out.stride);
+                     out.stride, matmul->accumulates);
             for (int64_t row = 0; matmul->is_last && !whole && row < min_i64(TILE_ROWS, out.rows - i); row++)
-                memcpy(corner + row * out.stride, stack + row * TILE_COLUMNS,
-                       (size_t)min_i64(TILE_COLUMNS, out.columns - j) * sizeof(float));
+                edge_row_store(corner + row * out.stride, stack + row * TILE_COLUMNS,
+                               min_i64(TILE_COLUMNS, out.columns - j), matmul->accumulates);
         }
     }
 }
@@ -158,6 +169,7 @@ static void slabs_run(const MatmulArgs *piece, Range columns, const LeafRuns *al
             .stacks = panels + SLAB_FLOATS,
             .stack_floats = slab_inner < all->inner ? all->levels * TILE_FLOATS : 0,
             .is_last = k + slab_inner >= all->inner,
+            .accumulates = piece->accumulates,
         });
     }
 }

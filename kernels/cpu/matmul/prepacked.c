@@ -129,7 +129,7 @@ static void row_store(float *restrict out, const float *restrict sums, DType dty
 /* `args` holds one panel of b, and its columns of `out`. */
 static void panel_multiply(const MatmulArgs *args, Range columns, const LeafRuns *runs, float *stack)
 {
-    ASSERT(args->b_transposed);
+    ASSERT(args->b_transposed && !args->accumulates);
     Tensor out = args->out;
     int64_t size = dtype_size(args->b.dtype);
     int64_t sweeps = out.rows <= THIN_ROWS ? 1 : ceil_div(out.rows, TILE_ROWS) * PANEL_TILES;

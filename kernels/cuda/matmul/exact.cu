@@ -49,8 +49,9 @@ matmul_exact_kernel(BY_VALUE MatmulArgs args, BY_VALUE LeafRuns runs, BY_VALUE T
             FOR_EACH (i, 16)
                 global_store(saved + i * THREADS, sums.at[i / 2][i % 2]);
     }
-    tile_epilogue(sums, corner, args.out,
-                  [&](int row, int column, float sum) { store_one(element<float>(args.out, row, column), sum); });
+    tile_epilogue(sums, corner, args.out, [&](int row, int column, float sum) {
+        result_store(element<float>(args.out, row, column), sum, args.accumulates);
+    });
 }
 
 static int64_t resident_blocks(const Backend *backend)

@@ -29,6 +29,7 @@ static void own_matmul(Backend *backend, const FastMatmul &matmul)
         .expert_weights = matmul.b,
         .b_transposed = matmul.b_transposed,
         .groups = dense,
+        .accumulates = matmul.accumulates,
     };
     grouped_matmul_fast(backend, args);
 }
@@ -70,11 +71,12 @@ static Range remainder_of(int64_t extent)
     return {whole_chunks(extent).count, extent % CHUNK};
 }
 
-/* Only a weight gradient accumulates, and its K is the tokens, which are never the contiguous dimension. */
+/* A weight gradient's K is the tokens, which are never the contiguous dimension. A matmul that accumulates stays whole
+ * too, since the fallback could not undo its first part. */
 static bool cublas_try(Gpu *gpu, const FastMatmul &matmul)
 {
     int64_t inner = matmul.a.columns;
-    if (matmul.a_transposed || !is_worth_splitting(matmul, inner))
+    if (matmul.a_transposed || matmul.accumulates || !is_worth_splitting(matmul, inner))
         return cublas_matmul(gpu, &matmul);
     FastMatmul aligned_part = matmul_slice_inner(matmul, whole_chunks(inner));
     FastMatmul rest = matmul_slice_inner(matmul, remainder_of(inner));

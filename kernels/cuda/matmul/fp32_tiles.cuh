@@ -145,6 +145,11 @@ struct Corner {
     int row, column;
 };
 
+DEVICE void result_store(float *out, float sum, bool accumulates)
+{
+    store_one(out, accumulates ? load_one(out) + sum : sum);
+}
+
 /* Calls store_result(row, column, sum) for the tile's results. They first change lanes, so that a warp's stores are
  * coalesced. */
 template <typename StoreResult>

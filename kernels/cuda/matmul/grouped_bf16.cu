@@ -36,10 +36,10 @@ grouped_matmul_bf16_kernel(BY_VALUE GroupedMatmulArgs args)
     const Tensor &out = args.out;
     if (out.dtype == DTYPE_BF16)
         Mainloop::template sums_store<N>(sums, element<Bf16>(out, rows_tile.first, first_column), out.stride, a.vectors,
-                                         b.vectors);
+                                         b.vectors, args.accumulates);
     else
         Mainloop::template sums_store<N>(sums, element<float>(out, rows_tile.first, first_column), out.stride,
-                                         a.vectors, b.vectors);
+                                         a.vectors, b.vectors, args.accumulates);
 }
 
 /* A block reads this much of weights in panels whose rows are K: so many vectors (columns) of `k_size` rows. */

@@ -39,7 +39,7 @@ grouped_matmul_exact_kernel(BY_VALUE GroupedMatmulArgs args, bool aligned)
     }
     tile_epilogue(sums, corner, args.out, [&](int row, int column, float sum) {
         if (row < rows_tile.end)
-            store_one(element<float>(args.out, row, column), sum);
+            result_store(element<float>(args.out, row, column), sum, args.accumulates);
     });
 }
 

@@ -167,12 +167,13 @@ template <typename Shape, typename Left, typename Right> struct Pipeline {
     }
 
     template <int N, typename T>
-    static DEVICE void sums_store(Sums &sums, T *corner, int64_t stride, int rows, int columns)
+    static DEVICE void sums_store(Sums &sums, T *corner, int64_t stride, int rows, int columns,
+                                  bool accumulates = false)
     {
-        sums_visit<N>(sums, corner, stride, rows, columns, [](T *address, const float *own) {
-            Floats<N> values;
+        sums_visit<N>(sums, corner, stride, rows, columns, [=](T *address, const float *own) {
+            Floats<N> values = accumulates ? load<N>(address) : Floats<N>{};
             FOR_EACH (i, N)
-                values.at[i] = own[i];
+                values.at[i] = accumulates ? values.at[i] + own[i] : own[i];
             store(address, values);
         });
     }
