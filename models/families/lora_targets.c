@@ -140,21 +140,26 @@ static bool pattern_matches_owner(NamePattern pattern, const char *name)
     return matches;
 }
 
-static bool nothing_matched(Selection *selection, const Node *node)
+static StringList linear_last_words(Selection *selection)
 {
     StringList words = {0};
-    const char *example = "";
     FOR_CANDIDATES (candidate, selection) {
         for (int i = 0; candidate->is_linear && i < candidate->names.count; i++) {
             const char *word = last_word(candidate->names.items[i]);
-            if (!words.count)
-                example = candidate->names.items[i];
             if (!string_list_contains(words, word))
                 POOL_APPEND(&selection->pool, words.items, words.count, word);
         }
     }
+    return words;
+}
+
+static bool nothing_matched(Selection *selection, const Node *node)
+{
+    const Candidate *example = selection->candidates;
+    while (!example->is_linear)
+        example++;
     return FAIL_NODE(node, selection->error, "matches no module; the linear ones have names such as %s, that end in %s",
-                     example, string_list_format(&selection->pool, words));
+                     example->module.name, string_list_format(&selection->pool, linear_last_words(selection)));
 }
 
 /* Applies one pattern of a key, and sets `matched` if it matches anything. */
@@ -185,6 +190,9 @@ static bool names_or_regex_apply(Selection *selection, const Node *node, Pattern
 {
     if (!node || node->kind != NODE_SCALAR)
         return names_apply(selection, node, apply);
+    if (!selection->config->ignores_unmatched && string_list_contains(linear_last_words(selection), node->text))
+        return FAIL_NODE(node, selection->error, "is a regular expression for whole names; write a list, such as [%s]",
+                         node->text);
     NamePattern pattern;
     return regex_compile(selection, node, node->text, &pattern) && pattern_apply(selection, node, pattern, apply);
 }

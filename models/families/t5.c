@@ -200,6 +200,7 @@ static void cross_attention_add(T5Stack *stack, T5Layer *layer)
     ParameterSpec q = {.parts = {{weight_name(stack, "EncDecAttention.q"), width}}};
     ParameterSpec kv = {
         .parts = {{weight_name(stack, "EncDecAttention.k"), width}, {weight_name(stack, "EncDecAttention.v"), width}},
+        .reads_encoder_rows = true,
     };
     layer->cross_norm = norm_add(stack, weight_name(stack, "layer_norm"));
     layer->cross_q = input_linear_add(stack, q, query_fan_in(config));

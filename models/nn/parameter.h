@@ -35,7 +35,8 @@ typedef struct {
     bool in_base;        /* it is frozen, and LoRA reads it from `model.from`, so it is no part of the train state */
     bool is_vocab_table; /* it has a row for each token, as an embedding and an LM head do */
     bool keep_row_major; /* inference does not pack this matrix into panels */
-    bool keep_f32;       /* even in mixed precision; only for a frozen parameter */
+    bool reads_encoder_rows; /* though its unit is in the decoder, as cross-attention's K and V do */
+    bool keep_f32;           /* even in mixed precision; only for a frozen parameter */
 
     DType base_dtype; /* in which the base's files hold it, if it is `in_base`; only training sets this */
 

@@ -64,6 +64,24 @@ static TestModel sizes_draw(Rng *rng, Family family, bool is_small)
     return model;
 }
 
+/* The families are odd in number, so two rounds of seeds draw each of them with LoRA and without. */
+static const char *lora_draw(Pool *pool, Family family, int64_t seed)
+{
+    if (!family.keys || seed % 2 == 0)
+        return NULL;
+    static const char *const choices[] = {
+        "targets: all-linear",
+        "targets: '.*[.](q_proj|v_proj|up_proj|w2|c_attn|c_fc|q|v|wo)'",
+        "rank_pattern: {'k_proj|c_proj|k': 5}, use_rslora: true",
+        "layers_to_transform: 0, modules_to_save: [norm, ln_f, final_layer_norm]",
+    };
+    Rng rng = rng_create("lora", seed);
+    const char *keys = choices[rng_integer(&rng, 0, COUNT_OF(choices) - 1)];
+    bool has_dropout = !family.has_experts && rng_one_in(&rng, 2);
+    return pool_format(pool, "rank: %d, alpha: 3, dropout: %g, %s", (int)rng_integer(&rng, 1, 9),
+                       has_dropout ? 0.2 : 0.0, keys);
+}
+
 static void problem_draw(Draw *draw, int64_t seed)
 {
     Rng *rng = &draw->rng;
@@ -78,6 +96,7 @@ static void problem_draw(Draw *draw, int64_t seed)
         static const float bias_stds[] = {0.0f, 0.3f, 100.0f};
         model.router_bias_std = bias_stds[rng_integer(rng, 0, COUNT_OF(bias_stds) - 1)];
     }
+    model.lora_keys = lora_draw(draw->pool, family, seed);
     BatchShape batch = {0};
     batch.batch_size = rng_integer(rng, 1, is_long ? 2 : 6);
     batch.sequence_length = length_draw(draw, is_long);

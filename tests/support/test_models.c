@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/config/yaml.h"
+#include "models/families/lora_targets.h"
 #include "models/families/registry.h"
 #include "models/nn/ops.h"
 
@@ -182,6 +183,21 @@ static Model toy_build(Pool *pool, TestModel shape)
     return model;
 }
 
+static void adapter_add(Model *model, const char *keys)
+{
+    Node *node = NULL;
+    LoraConfig config;
+    Error error;
+    ASSERT(yaml_parse_argument(model->pool, pool_format(model->pool, "{%s}", keys), "test", &node, &error) &&
+           lora_config_read(node, &config, &error));
+    config.ignores_unmatched = true; /* so that one list of names serves every family */
+    ASSERT(model_add_lora(model, &config, &error));
+    for (int i = 0; i < model->parameter_count; i++)
+        model->parameters[i].in_base = false;
+    for (int i = 0; i < model->lora->modules.count; i++)
+        model->parameters[model->lora->modules.items[i].b.index].init_std = (float)INIT_STD;
+}
+
 Model test_model_build(Pool *pool, TestModel shape)
 {
     if (shape.toy_encoder_decoder)
@@ -207,5 +223,7 @@ Model test_model_build(Pool *pool, TestModel shape)
     for (int i = 0; i < model.parameter_count; i++)
         if (strstr(model.parameters[i].parts[0].name, "e_score_correction_bias"))
             model.parameters[i].init_std = shape.router_bias_std;
+    if (shape.lora_keys)
+        adapter_add(&model, shape.lora_keys);
     return model;
 }

@@ -9,6 +9,9 @@ typedef struct {
     /* Further keys of the config, in place of "model_type: llama". GPT-2 ignores `kv_heads` and `head_dim`. */
     const char *config_keys;
     float router_bias_std; /* for MiniMax-M2: well above 1, it sends all of a layer's tokens to the same experts */
+    /* The keys of `model.lora`, or NULL. B is drawn too, so that A matters at once. The base is drawn like any frozen
+     * parameter, since there is no file to read it from. */
+    const char *lora_keys;
 
     /* The toy family encodes rows of features, and cross-attends to them. It has what Llama lacks: two hidden states of
      * different lengths, parameters that every layer shares, frozen parameters, and inputs that are not token ids. */

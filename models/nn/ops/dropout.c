@@ -8,23 +8,22 @@
 #include "parallel/axes/context_parallel.h"
 
 /* Returns where a row of x lies among the micro-batch's whole sequences, and how many from it on are consecutive. */
-static Range whole_rows_from(const Pass *pass, Tensor x, int64_t row)
+static Range whole_rows_from(const Pass *pass, Tensor x, int64_t row, int64_t length)
 {
     Axis context = pass->placement->mesh.context;
     int64_t unsplit_row = sp_row_range(pass, x).first + row;
     if (context.size == 1)
         return (Range){unsplit_row, x.rows - row};
-    int64_t length = pass_token_inputs(pass)->length;
     int64_t local_length = sp_all_shape(pass, x).length;
     Range positions = cp_positions_from(context, context.index, length, unsplit_row % local_length);
     return (Range){unsplit_row / local_length * length + positions.first, min_i64(positions.count, x.rows - row)};
 }
 
 /* An element's factor depends on its row in the step's whole batch, so each run of consecutive rows has a launch. */
-void dropout_launch(Pass *pass, DropoutArgs args)
+void dropout_launch(Pass *pass, DropoutArgs args, int64_t length)
 {
     for (int64_t row = 0; row < args.x.rows;) {
-        Range run = whole_rows_from(pass, args.x, row);
+        Range run = whole_rows_from(pass, args.x, row, length);
         DropoutArgs launch = args;
         launch.out = tensor_slice_rows(args.out, (Range){row, run.count});
         launch.x = tensor_slice_rows(args.x, (Range){row, run.count});
@@ -40,7 +39,7 @@ static void dropout_backward(Pass *pass, const void *context)
     DropoutArgs backward = *forward;
     backward.out = pass_alloc(pass, forward->x, forward->x.columns);
     backward.x = tape_gradient(pass, forward->out);
-    dropout_launch(pass, backward);
+    dropout_launch(pass, backward, pass_token_inputs(pass)->length);
     tape_accumulate(pass, forward->x, backward.out);
 }
 
@@ -48,7 +47,7 @@ static Tensor dropout_forward(Pass *pass, Tensor x, Dropout dropout, int64_t fir
 {
     Tensor out = tape_output(pass, x, x.columns);
     DropoutArgs args = {.out = out, .x = x, .dropout = dropout, .first_column = first_column};
-    dropout_launch(pass, args);
+    dropout_launch(pass, args, pass_token_inputs(pass)->length);
     TAPE_RECORD(pass, dropout_backward, args, out);
     return out;
 }
@@ -74,7 +73,7 @@ Tensor nn_scale(Pass *pass, Tensor x, double factor)
 
 Tensor nn_jitter(Pass *pass, Tensor x, double spread)
 {
-    if (pass->mode != PASS_TRAIN || (float)spread == 0.0f)
+    if (!pass_applies_dropout(pass) || (float)spread == 0.0f)
         return x;
     Dropout dropout = pass_dropout(pass, 0.0);
     dropout.jitter = (float)spread;

@@ -79,10 +79,13 @@ static void all_scale(Pass *pass, LoraModules modules, Tensor low_rank)
 
 static void mask_apply(Pass *pass, const LoraSaved *saved, int index, Tensor out, Tensor x)
 {
-    PartitionedAxis inputs = parameter_column_axis(pass_spec(pass, saved->weight), pass->placement->leaves);
-    int64_t first_column = leaves_range(inputs.leaves, inputs.extents[0]).first;
-    dropout_launch(pass,
-                   (DropoutArgs){.out = out, .x = x, .dropout = saved->dropouts[index], .first_column = first_column});
+    const ParameterSpec *spec = pass_spec(pass, saved->weight);
+    PartitionedAxis columns = parameter_column_axis(spec, pass->placement->leaves);
+    int64_t length = spec->reads_encoder_rows ? pass->inputs->encoder.length : pass_token_inputs(pass)->length;
+    DropoutArgs args = {.out = out, .x = x, .dropout = saved->dropouts[index]};
+    args.first_column = leaves_range(columns.leaves, spec->columns).first;
+    args.dropout.first_row = pass->inputs->sequences.first * length;
+    dropout_launch(pass, args, length);
 }
 
 /* Returns x as a module sees it. What dropout leaves is computed again in the backward pass, and never kept. */
@@ -98,16 +101,15 @@ static Tensor module_input(Pass *pass, const LoraSaved *saved, int index, Tensor
 /* out += low_rank M, or with M transposed. */
 static void expand(Pass *pass, Tensor out, Tensor low_rank, Parameter matrix, bool transposed)
 {
-    int64_t arena_used = pass->arena->used;
-    Tensor product = arena_alloc_tensor(pass->arena, tensor_shape_like(out, out.dtype, out.columns));
-    kernel_matmul(pass->backend, &(MatmulArgs){.out = product,
-                                               .a = low_rank,
-                                               .b = pass_weight(pass, matrix),
-                                               .b_transposed = transposed,
-                                               .inner = partitioned_axis_whole(low_rank.columns)});
-    kernel_add(pass->backend, &(AddArgs){out, out, product});
+    kernel_matmul(pass->backend, &(MatmulArgs){
+                                     .out = out,
+                                     .a = low_rank,
+                                     .b = pass_weight(pass, matrix),
+                                     .b_transposed = transposed,
+                                     .inner = partitioned_axis_whole(low_rank.columns),
+                                     .accumulates = true,
+                                 });
     pass->flops += 2.0 * (double)tensor_numel(out) * (double)low_rank.columns;
-    pass->arena->used = arena_used;
 }
 
 static void shrink(Pass *pass, const LoraSaved *saved, Tensor x)

@@ -39,10 +39,18 @@ static void norm_backward(Pass *pass, const void *context)
     }
 }
 
+/* The first layer that trains has an input without a gradient, so behind a frozen norm its matmuls need none either. */
+static bool output_needs_gradient(const Pass *pass, Tensor x, Tensor addend, const Norm *norm)
+{
+    return x.node || addend.data || !pass_spec(pass, norm->weight)->frozen ||
+           (norm->is_layer_norm && !pass_spec(pass, norm->bias)->frozen);
+}
+
 NormedSum nn_add_norm(Pass *pass, Tensor x, Tensor addend, const Norm *norm)
 {
     NormForwardArgs args = {.x = x, .addend = addend, .weight = pass_weight(pass, norm->weight), .epsilon = norm->eps};
-    args.out = tape_output(pass, x, x.columns);
+    bool needs_gradient = output_needs_gradient(pass, x, addend, norm);
+    args.out = needs_gradient ? tape_output(pass, x, x.columns) : pass_alloc(pass, x, x.columns);
     Tensor statistics = pass_alloc_f32(pass, x, norm->is_layer_norm ? 2 : 1);
     args.inverse_rms = tensor_slice_columns(statistics, (Range){0, 1});
     if (norm->is_layer_norm) {
@@ -61,7 +69,8 @@ NormedSum nn_add_norm(Pass *pass, Tensor x, Tensor addend, const Norm *norm)
         .inverse_rms = args.inverse_rms,
         .means = args.means,
     };
-    TAPE_RECORD(pass, norm_backward, saved, args.out, args.sum);
+    if (needs_gradient)
+        TAPE_RECORD(pass, norm_backward, saved, args.out, args.sum);
     return saved.output;
 }
 

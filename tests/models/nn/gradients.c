@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "core/math/rng.h"
+#include "models/nn/lora.h"
 #include "models/nn/ops.h"
 #include "models/nn/tape.h"
 #include "tests/support/model_fixture.h"
@@ -31,7 +32,21 @@ static void floats_draw(Tensor tensor, const char *purpose)
         ((float *)tensor.data)[i] = (float)rng_uniform(&rng, -1.0, 1.0);
 }
 
-static OpFixture *op_open(UnitForward *forward, ParameterSpec spec)
+/* Adapts the weight's first and last part, with different ranks and the same scale. */
+static void adapter_add(Model *model, const LoraConfig *config)
+{
+    int parts = parameter_part_count(model->parameters->parts);
+    const LoraModule modules[] = {
+        {.name = "first", .parts = {0, 1}, .rank = 3, .alpha = 1.5},
+        {.name = "last", .parts = {parts - 1, 1}, .rank = 2, .alpha = 1.0},
+    };
+    lora_attach(model, config, (LoraModules){modules, parts > 1 ? 2 : 1}, (const bool[]){false});
+    model->parameters[weight.index].in_base = false;
+    for (int i = 0; i < model->parameter_count; i++)
+        model->parameters[i].init_std = 0.5f;
+}
+
+static OpFixture *op_open(UnitForward *forward, ParameterSpec spec, const LoraConfig *lora)
 {
     Pool *pool = test_pool();
     OpFixture *op = POOL_NEW(pool, OpFixture, 1);
@@ -40,6 +55,8 @@ static OpFixture *op_open(UnitForward *forward, ParameterSpec spec)
     model_add_unit(&fixture->model, (Unit){.forward = forward, .is_layer = true});
     spec.init_std = 0.5f;
     model_add_parameter(&fixture->model, spec);
+    if (lora)
+        adapter_add(&fixture->model, lora);
     fixture->placement = placement_create(pool, &fixture->model, exact_numerics, mesh_create((MeshShape){0}, 0, NULL));
     Backend *backend = test_backend_open(pool, TEST_REFERENCE, 1);
     ASSERT_OK(train_state_open(pool, &fixture->world, &fixture->placement, backend, SHARD_ZERO1, &fixture->state,
@@ -148,7 +165,7 @@ static double slopes_check(double (*objective)(void *), void *subject, Tensor va
 /* `moved` has a letter for each of the three inputs and the weight that should have a gradient: "xyfw". */
 static void op_check(UnitForward *forward, ParameterSpec spec, const char *moved)
 {
-    OpFixture *op = op_open(forward, spec);
+    OpFixture *op = op_open(forward, spec, NULL);
     TrainState *state = &op->model.state;
     HiddenStates d_out;
     op_forward(op, PASS_TRAIN, &d_out);
@@ -241,6 +258,32 @@ static HiddenStates class_token_put(Pass *pass, Tensor x)
 OP_TEST(class_row, "xw", class_token_put(pass, x), .parts = {{"w", 1}}, .columns = WIDTH)
 OP_TEST(class_vector, "xw", class_token_put(pass, x), VECTOR)
 
+static void lora_check(ParameterSpec spec, double dropout, int matrices)
+{
+    OpFixture *op = op_open(linear_forward, spec, &(LoraConfig){.dropout = dropout});
+    TrainState *state = &op->model.state;
+    HiddenStates d_out;
+    op_forward(op, PASS_TRAIN, &d_out);
+    Tensor d_x = unit_backward(&op->pass, 0, &d_out).tensors[0];
+    slopes_check(op_objective, op, op->in.tensors[0], d_x, 0x1p-5, "x");
+    cr_assert_eq(op->model.model.parameter_count, 1 + matrices);
+    for (int i = 1; i <= matrices; i++) {
+        const char *name = op->model.model.parameters[i].parts[0].name;
+        Tensor values = state->store->weights.shards[i];
+        cr_expect_gt(slopes_check(op_objective, op, values, state->gradients.shards[i], 0x1p-5, name), 0.01);
+    }
+}
+
+Test(gradients, lora_matches_finite_differences)
+{
+    ParameterSpec fused = {{{"q", 6}, {"k", 2}, {"v", 4}}, WIDTH, COLUMN_PARALLEL};
+    ParameterSpec row_parallel = {{{"o", 5}}, WIDTH, ROW_PARALLEL};
+    lora_check(fused, 0.0, 3);
+    lora_check(fused, 0.3, 4);
+    lora_check(row_parallel, 0.0, 2);
+    lora_check(row_parallel, 0.3, 2);
+}
+
 static double model_objective(void *subject)
 {
     ModelFixture *fixture = subject;
@@ -273,6 +316,15 @@ Test(gradients, a_tied_llama_matches_finite_differences)
 {
     TestProblem problem = {.model = tiny, .batch = {.batch_size = 2, .sequence_length = 6}, .seed = 1};
     problem.model.tied = true;
+    model_check(problem);
+}
+
+/* Every token takes both experts, so that the loss has no jumps. */
+Test(gradients, lora_on_a_router_and_its_experts_matches_finite_differences)
+{
+    TestProblem problem = {.model = tiny, .batch = {.batch_size = 2, .sequence_length = 6}, .seed = 1};
+    problem.model.config_keys = "model_type: mixtral, num_local_experts: 2, num_experts_per_tok: 2";
+    problem.model.lora_keys = "rank: 2, alpha: 7, alpha_pattern: {gate.weight: 20}";
     model_check(problem);
 }
 

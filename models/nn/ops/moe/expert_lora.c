@@ -13,13 +13,8 @@ void expert_lora_forward(Pass *pass, const RoutedRows *rows, Tensor y, Tensor lo
         return;
     grouped_linear_forward(pass, rows, low_rank, x, lora->a);
     lora_scale(pass, lora, low_rank);
-    if (!y.data)
-        return;
-    int64_t arena_used = pass->arena->used;
-    Tensor product = pass_alloc(pass, y, y.columns);
-    grouped_linear_forward(pass, rows, product, low_rank, lora->b);
-    kernel_add(pass->backend, &(AddArgs){y, y, product});
-    pass->arena->used = arena_used;
+    if (y.data)
+        grouped_linear_accumulate(pass, rows, y, low_rank, lora->b, true);
 }
 
 void expert_lora_input_gradient(Pass *pass, const RoutedRows *rows, Tensor d_x, Tensor d_low_rank, Tensor d_y,
@@ -30,9 +25,5 @@ void expert_lora_input_gradient(Pass *pass, const RoutedRows *rows, Tensor d_x, 
         return;
     grouped_linear_input_gradient(pass, rows, d_low_rank, d_y, lora->b);
     lora_scale(pass, lora, d_low_rank);
-    int64_t arena_used = pass->arena->used;
-    Tensor product = pass_alloc(pass, d_x, d_x.columns);
-    grouped_linear_input_gradient(pass, rows, product, d_low_rank, lora->a);
-    kernel_add(pass->backend, &(AddArgs){d_x, d_x, product});
-    pass->arena->used = arena_used;
+    grouped_linear_accumulate(pass, rows, d_x, d_low_rank, lora->a, false);
 }

@@ -82,6 +82,20 @@ void grouped_linear_input_gradient(Pass *pass, const RoutedRows *rows, Tensor d_
     work_count(pass, rows, d_x, d_y);
 }
 
+void grouped_linear_accumulate(Pass *pass, const RoutedRows *rows, Tensor out, Tensor x, Parameter stack,
+                               bool transposed)
+{
+    kernel_grouped_matmul(pass->backend, &(GroupedMatmulArgs){
+                                             .out = out,
+                                             .a = x,
+                                             .expert_weights = pass_weight(pass, stack),
+                                             .b_transposed = transposed,
+                                             .groups = rows->groups,
+                                             .accumulates = true,
+                                         });
+    work_count(pass, rows, out, x);
+}
+
 void grouped_linear_weight_gradient(Pass *pass, const RoutedRows *rows, Tensor d_y, Tensor x, Parameter stack)
 {
     if (pass_spec(pass, stack)->frozen)

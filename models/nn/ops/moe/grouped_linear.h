@@ -22,6 +22,10 @@ void grouped_linear_forward(Pass *pass, const RoutedRows *rows, Tensor y, Tensor
 /* d_x = d_y W. */
 void grouped_linear_input_gradient(Pass *pass, const RoutedRows *rows, Tensor d_x, Tensor d_y, Parameter stack);
 
+/* out += x M, or x M^T, with each row's own expert's M, which is one of LoRA's matrices. */
+void grouped_linear_accumulate(Pass *pass, const RoutedRows *rows, Tensor out, Tensor x, Parameter stack,
+                               bool transposed);
+
 /* Accumulates each expert's d_y^T x, unless the stack is frozen. */
 void grouped_linear_weight_gradient(Pass *pass, const RoutedRows *rows, Tensor d_y, Tensor x, Parameter stack);
 
