@@ -14,7 +14,10 @@
 #include "parallel/communicators.h"
 
 static const ObjectiveOps *const objectives[OBJECTIVE_KIND_COUNT] = {
-    [OBJECTIVE_SFT] = &sft_objective, [OBJECTIVE_DPO] = &dpo_objective};
+    [OBJECTIVE_SFT] = &sft_objective,
+    [OBJECTIVE_DPO] = &dpo_objective,
+    [OBJECTIVE_GRPO] = &grpo_objective,
+};
 
 static CurriculumPosition next_position(const TrainEngine *engine)
 {
@@ -272,8 +275,6 @@ static bool curriculum_stage_begin(TrainEngine *engine, CurriculumPosition posit
     int64_t left_in_run = engine->last_step - engine->progress.step;
     Range steps = {engine->progress.step + 1, min_i64(stage->steps - position.step + 1, left_in_run)};
     engine->objective = objectives[stage->objective.kind];
-    if (!engine->objective)
-        return FAIL_NODE(stage->objective_node, error, "is not supported");
     return !engine->objective->open || engine->objective->open(pool, engine, steps, error);
 }
 

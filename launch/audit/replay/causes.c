@@ -193,7 +193,7 @@ void replay_find_causes(Replay *replay)
 {
     ReplayResult *result = &replay->result;
     bool same_state = state_is_recorded(replay);
-    bool is_validation = strncmp(result->keys.items[0], "val_loss", strlen("val_loss")) == 0;
+    bool is_validation = text_starts_with(text_of(result->keys.items[0]), "val_");
     int symptoms = symptom_find(result, is_validation, same_state);
     ChangedInputs changes = changes_find(replay, result->step);
     for (const ChangedInput *change = changes.items; change < changes.items + changes.count; change++)

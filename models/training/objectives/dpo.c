@@ -127,7 +127,7 @@ static bool dpo_train(TrainEngine *engine, const CurriculumStage *stage, StepMet
 }
 
 static bool pairs_evaluate(TrainEngine *engine, const CurriculumStage *stage, const RecordBatch *records,
-                           const int64_t *indices, RecordResult *results, Error *error)
+                           RecordResult *results, Error *error)
 {
     Pool pool = {0};
     CompletionBatch batch = pairs_pack(&pool, engine, records);

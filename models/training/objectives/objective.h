@@ -16,4 +16,4 @@ typedef struct ObjectiveOps {
     bool (*validate)(TrainEngine *engine, const CurriculumStage *stage, StepMetrics *metrics, Error *error);
 } ObjectiveOps;
 
-extern const ObjectiveOps sft_objective, dpo_objective;
+extern const ObjectiveOps sft_objective, dpo_objective, grpo_objective;

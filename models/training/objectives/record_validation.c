@@ -33,7 +33,7 @@ static bool records_evaluate(RecordValidation *validation, const int64_t *indice
     RecordResult *results = POOL_NEW(&pool, RecordResult, count);
     bool was_read = dataset_read_validation_records(&pool, data, validation->stage, indices, count, &records, error);
     bool ok = world_all_ok(engine->context.world, was_read, error) &&
-              validation->evaluator->evaluate(engine, validation->stage, &records, indices, results, error);
+              validation->evaluator->evaluate(engine, validation->stage, &records, results, error);
     for (int64_t i = 0; ok && i < count; i++) {
         result_add(&validation->source_sums[records.sources[i]], &results[i]);
         result_add(&validation->total, &results[i]);

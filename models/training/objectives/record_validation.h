@@ -16,10 +16,9 @@ typedef struct {
     const char *scalar_names[MAX_RECORD_SCALARS]; /* their keys in the metrics; the rest are NULL */
     int64_t batch_size;                           /* the most records for one call */
 
-    /* Collective. Gives a result for each record. `indices` are their places among all the
-     * stage's held-out records. */
+    /* Collective. Gives a result for each record. */
     bool (*evaluate)(TrainEngine *engine, const CurriculumStage *stage, const RecordBatch *records,
-                     const int64_t *indices, RecordResult *results, Error *error);
+                     RecordResult *results, Error *error);
 } RecordEvaluator;
 
 /* Collective. If the stage has held-out records, sets the validation losses in `metrics`, and adds the scalars. */

@@ -12,11 +12,6 @@ void samples_decode(Pool *pool, const Tokenizer *tokenizer, Samples *samples)
         /* The EOS token is no part of the reply, even where the tokenizer does not call it special. */
         Tokens reply = {sample->completion.ids, sample->completion.count - !sample->is_truncated};
         sample->text = text_repair_utf8(pool, tokenizer_decode(pool, tokenizer, reply));
-        sample->shown_prompt = json_member(sample->record, "prompt");
-        if (!sample->shown_prompt) {
-            Text prompt = text_repair_utf8(pool, tokenizer_decode(pool, tokenizer, sample->prompt));
-            sample->shown_prompt = json_own(pool, json_stringn(prompt.bytes, (size_t)prompt.size));
-        }
     }
 }
 
@@ -61,8 +56,8 @@ Text samples_command_lines(Pool *pool, const Samples *samples)
 {
     Buffer lines = {0};
     for (const Sample *sample = samples->items; sample < samples->items + samples->count; sample++) {
-        json_t *line = json_pack("{s:O,s:s%,s:O}", "prompt", sample->shown_prompt, "completion", sample->text.bytes,
-                                 (size_t)sample->text.size, "record", sample->record);
+        json_t *line = json_pack("{s:O?,s:s%,s:O}", "prompt", json_object_get(sample->record, "prompt"), "completion",
+                                 sample->text.bytes, (size_t)sample->text.size, "record", sample->record);
         line_append(&lines, line, JSON_ENSURE_ASCII);
     }
     return buffer_finish(pool, &lines);
@@ -79,7 +74,7 @@ static json_t *log_line_create(const Samples *samples, int64_t index)
     json_object_set_new(line, "split", json_string(samples->split == SAMPLES_VALIDATION ? "validation" : "train"));
     json_object_set_new(line, "index", json_integer(samples->first + index));
     json_object_set_new(line, "reward", json_real(samples->rewards[index]));
-    json_object_set(line, "prompt", sample->shown_prompt);
+    json_object_set(line, "prompt", json_object_get(sample->record, "prompt"));
     json_object_set_new(line, "completion", json_stringn(sample->text.bytes, (size_t)sample->text.size));
     json_object_set_new(line, "truncated", json_boolean(sample->is_truncated));
     json_object_set_new(line, "ids", ids);

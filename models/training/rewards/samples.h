@@ -11,10 +11,7 @@ typedef struct {
     Tokens prompt, completion;
     const float *logprobs; /* [completion]: the engine's; NULL if the completion was taken from a log */
     bool is_truncated;     /* it reached max_tokens without an EOS token */
-
-    /* samples_decode sets these. */
-    json_t *shown_prompt; /* the record's `prompt`, or if it has none, the prompt's text */
-    Text text;            /* the completion in UTF-8, without special tokens */
+    Text text;             /* samples_decode sets it: the completion in UTF-8, without special tokens */
 } Sample;
 
 typedef enum { SAMPLES_TRAIN, SAMPLES_VALIDATION, SAMPLE_SPLITS } SampleSplit;
