@@ -11,6 +11,7 @@
 #include "launch/audit/run_reader/recorded_job.h"
 #include "launch/audit/run_reader/tensor_reader.h"
 #include "models/nn/lora_identity.h"
+#include "models/training/step/reference_model.h"
 
 /* The memory plan sets nothing aside for the comparison, so its chunks are small. */
 enum { COMPARED_FLOATS = 2 * MIB };
@@ -148,15 +149,15 @@ static bool chunk_compare(const RunCheckpoint *checkpoint, const TensorChunks *c
     return true;
 }
 
-/* Compares the weights, or one of the moments. Each rank takes the slices that it owns, which together are every
- * element. Collective. */
+/* Compares the weights, one of the moments, or any reference. Each rank takes the slices that it owns, which together
+ * are every element. Collective. */
 static bool group_compare(const TrainState *state, const RunCheckpoint *checkpoint, const char *group, Error *error)
 {
     Pool pool = {0};
     SliceList slices = {0};
-    for (int i = 0; i < state->owned_slices.count; i++)
-        if (text_starts_with(text_of(state->owned_slices.items[i].name), group))
-            POOL_APPEND(&pool, slices.items, slices.count, state->owned_slices.items[i]);
+    for (int i = 0; i < state->saved_slices.count; i++)
+        if (text_starts_with(text_of(state->saved_slices.items[i].name), group))
+            POOL_APPEND(&pool, slices.items, slices.count, state->saved_slices.items[i]);
     Backend *host = backend_on_host("reference", &reference_kernels, 1);
     TensorChunks chunks = tensor_chunks_begin(&pool, slices, COMPARED_FLOATS);
     float *replayed = POOL_NEW(&pool, float, chunks.capacity);
@@ -178,7 +179,8 @@ static bool tensors_compare(const TrainState *state, const RunCheckpoint *checkp
     return checkpoint_index(state->world, &checkpoint->train.stored, error) &&
            group_compare(state, checkpoint, WEIGHTS_GROUP, error) &&
            group_compare(state, checkpoint, moment_groups[0], error) &&
-           group_compare(state, checkpoint, moment_groups[1], error);
+           group_compare(state, checkpoint, moment_groups[1], error) &&
+           group_compare(state, checkpoint, REFERENCE_GROUP, error);
 }
 
 static void step_add(Replay *replay, StepNumbers *list, int64_t step)

@@ -59,25 +59,54 @@ static bool fingerprint_check(ReplayLoop *loop, int64_t step)
     return false;
 }
 
+/* A figure that rounding moves. Its error is relative to its magnitude, or to `min_scale` if that is more. */
+typedef struct {
+    const char *key;
+    double min_scale;
+} ApproximateKey;
+
+/* Differences of log-probabilities may lie near 0. An accuracy jumps whenever such a difference changes its sign. */
+static const ApproximateKey approximate_keys[] = {
+    {"loss"},
+    {"grad_norm"},
+    {"val_loss"},
+    {"val_losses"},
+    {"margin", 1.0},
+    {"val_margin", 1.0},
+    {"chosen_reward", 1.0},
+    {"rejected_reward", 1.0},
+    {"accuracy", INFINITY},
+    {"val_accuracy", INFINITY},
+};
+
 /* Returns the relative error of a number, or the worst among an object's numbers. It is NaN if either side lacks
  * one. */
-static double relative_error(const json_t *recorded, const json_t *replayed, const char *key)
+static double relative_error(const json_t *recorded, const json_t *replayed, const char *key, double min_scale)
 {
     const json_t *recorded_value = json_object_get(recorded, key);
     json_t *replayed_value = json_object_get(replayed, key);
     if (!json_is_object(replayed_value) || json_object_size(recorded_value) != json_object_size(replayed_value)) {
         double a = number_at(recorded, key);
         double b = number_at(replayed, key);
-        return a == b ? 0.0 : fabs(a - b) / fmax(fabs(a), fabs(b));
+        return a == b ? 0.0 : fabs(a - b) / fmax(min_scale, fmax(fabs(a), fabs(b)));
     }
     double worst = 0.0;
     const char *member = NULL;
     json_t *value = NULL;
     json_object_foreach (replayed_value, member, value) {
-        double error = relative_error(recorded_value, replayed_value, member);
+        double error = relative_error(recorded_value, replayed_value, member, min_scale);
         worst = isnan(error) || error > worst ? error : worst;
     }
     return worst;
+}
+
+/* Returns NaN for a key that must match exactly. */
+static double rounding_error(const json_t *recorded, const json_t *replayed, const char *key)
+{
+    for (int i = 0; i < COUNT_OF(approximate_keys); i++)
+        if (strcmp(key, approximate_keys[i].key) == 0)
+            return relative_error(recorded, replayed, key, approximate_keys[i].min_scale);
+    return NAN;
 }
 
 /* Returns the differing keys that different rounding cannot explain. */
@@ -88,11 +117,10 @@ static StringList keys_beyond_tolerance(Pool *pool, Replay *replay, StringList k
     double worst = replay->result.worst_error;
     for (int i = 0; i < keys.count; i++) {
         const char *key = keys.items[i];
-        bool is_approximate = strcmp(key, "loss") == 0 || strcmp(key, "grad_norm") == 0 ||
-                              strcmp(key, "val_loss") == 0 || strcmp(key, "val_losses") == 0;
+        double error = rounding_error(recorded, replayed, key);
         bool both_diverged = strcmp(key, "diverged") == 0 && text_at(recorded, key)[0] && text_at(replayed, key)[0];
-        if (is_approximate && relative_error(recorded, replayed, key) <= replay->settings->tolerance)
-            worst = fmax(worst, relative_error(recorded, replayed, key));
+        if (error <= replay->settings->tolerance)
+            worst = fmax(worst, error);
         else if (!both_diverged && strcmp(key, "fingerprint") != 0)
             POOL_APPEND(pool, beyond.items, beyond.count, key);
     }
@@ -140,7 +168,8 @@ static bool line_check(ReplayLoop *loop, int64_t step, json_t *replayed)
     if (is_tolerant)
         keys = keys_beyond_tolerance(&pool, replay, keys, recorded, replayed);
     for (int i = 0; i < keys.count; i++)
-        POOL_APPEND(replay->pool, result->keys.items, result->keys.count, keys.items[i]);
+        POOL_APPEND(replay->pool, result->keys.items, result->keys.count,
+                    pool_format(replay->pool, "%s", keys.items[i]));
     pool_free(&pool);
     if (!keys.count)
         return true;

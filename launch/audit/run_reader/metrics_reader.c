@@ -132,7 +132,7 @@ StringList metrics_differing_keys(Pool *pool, const json_t *a, const json_t *b, 
         if (key_differs(common_keys[i], a, b, rule, complete))
             POOL_APPEND(pool, names.items, names.count, common_keys[i].key);
 
-    json_t *all = json_own(pool, json_object());
+    json_t *all = json_object();
     json_object_update(all, (json_t *)a);
     json_object_update(all, (json_t *)b);
     const char *name = NULL;
@@ -140,7 +140,8 @@ StringList metrics_differing_keys(Pool *pool, const json_t *a, const json_t *b, 
     json_object_foreach (all, name, value) {
         MetricsKey key = {.key = name, .is_validation = strncmp(name, "val_", strlen("val_")) == 0};
         if (key_is_further_result(name) && key_differs(key, a, b, rule, complete))
-            POOL_APPEND(pool, names.items, names.count, name);
+            POOL_APPEND(pool, names.items, names.count, pool_format(pool, "%s", name));
     }
+    json_decref(all);
     return names;
 }

@@ -3,7 +3,9 @@
 
 #include <string.h>
 
+#include "core/text.h"
 #include "models/training/config/freeze.h"
+#include "models/training/step/reference_model.h"
 #include "models/weights/sources/adapter.h"
 
 SliceList model_full_slices(Pool *pool, const Model *model, bool with_moments)
@@ -18,6 +20,19 @@ SliceList model_full_slices(Pool *pool, const Model *model, bool with_moments)
     return tensors;
 }
 
+SliceList slices_regroup(Pool *pool, SliceList slices, const char *from, const char *to)
+{
+    SliceList regrouped = {0};
+    for (int i = 0; i < slices.count; i++) {
+        Slice slice = slices.items[i];
+        if (!text_starts_with(text_of(slice.name), from))
+            continue;
+        slice.name = pool_format(pool, "%s%s", to, slice.name + strlen(from));
+        POOL_APPEND(pool, regrouped.items, regrouped.count, slice);
+    }
+    return regrouped;
+}
+
 bool run_checkpoint_list_tensors(Pool *pool, const RunCheckpoint *checkpoint, SliceList *tensors, Error *error)
 {
     const Node *manifest = checkpoint->train.stored.manifest;
@@ -27,6 +42,12 @@ bool run_checkpoint_list_tensors(Pool *pool, const RunCheckpoint *checkpoint, Sl
         !model_freeze(&model, node_get(node_get(node_get(manifest, "recipe"), "model"), "freeze"), error))
         return false;
     *tensors = model_full_slices(pool, &model, checkpoint->trained);
+    if (objective_needs_reference(&checkpoint->train.objective)) {
+        /* It has the trainable parameters, as each moment does. */
+        SliceList reference = slices_regroup(pool, *tensors, moment_groups[0], REFERENCE_GROUP);
+        for (int i = 0; i < reference.count; i++)
+            POOL_APPEND(pool, tensors->items, tensors->count, reference.items[i]);
+    }
     return true;
 }
 

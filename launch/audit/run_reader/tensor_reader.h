@@ -7,7 +7,10 @@
  * moments. */
 SliceList model_full_slices(Pool *pool, const Model *model, bool with_moments);
 
-/* Lists the tensors that a full checkpoint's config calls for. */
+/* Returns the slices of one group, such as WEIGHTS_GROUP, under the names that they would have in another. */
+SliceList slices_regroup(Pool *pool, SliceList slices, const char *from, const char *to);
+
+/* Lists the tensors that a full checkpoint's config and recipe call for. */
 MUST_CHECK bool run_checkpoint_list_tensors(Pool *pool, const RunCheckpoint *checkpoint, SliceList *tensors,
                                             Error *error);
 

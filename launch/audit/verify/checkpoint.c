@@ -3,9 +3,11 @@
 
 #include <string.h>
 
+#include "core/text.h"
 #include "launch/audit/run_reader/manifest_checks.h"
 #include "launch/audit/run_reader/recorded_job.h"
 #include "launch/audit/run_reader/tensor_reader.h"
+#include "models/training/step/reference_model.h"
 
 static void checkpoint_fault_add(Verifier *verifier, const RunCheckpoint *checkpoint, const char *message)
 {
@@ -50,6 +52,7 @@ static void unlisted_files_note(Pool *pool, Verifier *verifier, const RunCheckpo
     }
 }
 
+/* A reference is no part of the fingerprint, and is read only to see that it is whole. */
 static bool fingerprint_compute(Pool *pool, Backend *host, const RunCheckpoint *checkpoint, uint64_t *sum, Error *error)
 {
     SliceList tensors;
@@ -60,7 +63,8 @@ static bool fingerprint_compute(Pool *pool, Backend *host, const RunCheckpoint *
         if (!checkpoint_read(host, &checkpoint->train.stored, chunks.slices, error))
             return false;
         for (int i = 0; i < chunks.slices.count; i++)
-            kernel_fingerprint(host, &(FingerprintArgs){sum, slice_region(&chunks.slices.items[i], 0)});
+            if (!text_starts_with(text_of(chunks.slices.items[i].name), REFERENCE_GROUP))
+                kernel_fingerprint(host, &(FingerprintArgs){sum, slice_region(&chunks.slices.items[i], 0)});
     }
     return true;
 }

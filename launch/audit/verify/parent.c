@@ -95,6 +95,7 @@ void verify_parent_link(Verifier *verifier, const RunCheckpoint *checkpoint, con
     if (checkpoint->manifest && before && before->manifest) {
         resume_rules_check(&pool, verifier, checkpoint, before);
         inherited_keys_check(verifier, checkpoint, before);
+        verify_reference(verifier, checkpoint, before);
     }
     pool_free(&pool);
 }

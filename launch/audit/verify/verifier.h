@@ -48,6 +48,10 @@ void verify_checkpoint(Verifier *verifier, const RunCheckpoint *checkpoint);
 /* Checks that a checkpoint follows from the full checkpoint before it in the run, which may be NULL. */
 void verify_parent_link(Verifier *verifier, const RunCheckpoint *checkpoint, const RunCheckpoint *before);
 
+/* If the checkpoint holds a reference model, checks it against the full checkpoint before it: against that one's
+ * weights if the curriculum stage began there, and against its reference if it lies in the same stage. */
+void verify_reference(Verifier *verifier, const RunCheckpoint *checkpoint, const RunCheckpoint *before);
+
 /* Checks that a run's resolved recipe and its lock agree with its latest checkpoint. */
 void verify_run_files(Verifier *verifier);
 
