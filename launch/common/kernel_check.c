@@ -27,6 +27,8 @@ static void curriculum_stage_trace(const TrainJob *job, const TrainPlan *plan, i
     Mesh mesh = mesh_create(layout->parallel.mesh, rank, NULL);
     Placement placement = placement_create(&pool, job->stage_models[stage], plan->numerics, mesh);
     executor_measure(&placement, tracing, layout->executor);
+    if (train_memory_generators(&placement, tracing, layout).workspace_bytes)
+        kernel_usage_include(tracing->usage, KERNEL_sample);
     pool_free(&pool);
 }
 

@@ -118,6 +118,7 @@ json_t *train_memory_describe(const TrainMemory *memory)
         {"optimizer", memory->state.moments},
         {"buffers", memory->state.buffers},
         {"activations", memory->activations},
+        {"generation", memory->generation},
         {"data", memory->data},
         {"process", memory->process},
         {"total", train_memory_total(memory)},
@@ -125,6 +126,8 @@ json_t *train_memory_describe(const TrainMemory *memory)
     json_t *object = json_object();
     for (int i = 0; i < COUNT_OF(parts); i++)
         json_object_set_new(object, parts[i].name, json_integer(parts[i].bytes));
+    if (!memory->generation)
+        json_object_del(object, "generation");
     return object;
 }
 

@@ -150,6 +150,12 @@ static int64_t engine_working_bytes(const InferencePlan *plan)
     return bytes;
 }
 
+/* Returns the host memory that each KV block takes in the block pools. It counts only on a CPU. */
+static int64_t block_pool_entry_bytes(const EngineConfig *config)
+{
+    return backend_is_gpu(config->backend) ? 0 : scheduler_count(config) * BLOCK_POOL_ENTRY_BYTES;
+}
+
 /* Collective. Under a memory budget, it halves one limit in `lowered` that the caller has left open and that costs more
  * than a quarter of the spare memory. Returns false if there is none. */
 static bool limits_halve_one(const MemoryBudget *budget, const InferencePlan *plan, EngineConfig *lowered)
@@ -205,8 +211,7 @@ static bool plan_for_engine(Pool *pool, InferencePlan *plan, Error *error)
     int64_t wanted_length = limits->max_model_len;
 
     MemoryBudget budget = memory_budget_measure(pool, plan);
-    if (!backend_is_gpu(config->backend))
-        budget.kv_block_bytes += scheduler_count(config) * BLOCK_POOL_ENTRY_BYTES;
+    budget.kv_block_bytes += block_pool_entry_bytes(config);
     EngineConfig lowered = *config;
     while (config->memory_budget && limits_halve_one(&budget, plan, &lowered))
         if (!batch_limits_choose(&lowered, limits, error))
@@ -286,6 +291,9 @@ bool inference_plan_for_trainer(Pool *pool, EngineConfig config, InferencePlan *
     if (!batch_limits_choose(&config, &plan->batch_limits, error))
         return false;
     plan->kv_blocks = ceil_div(min_i64(config.kv_cache_tokens, MAX_KV_CACHE_TOKENS), KV_BLOCK_SIZE);
+    int64_t block_bytes = model_runner_kv_block_bytes(config.placement) + block_pool_entry_bytes(&config);
+    plan->memory =
+        (MemoryBreakdown){.working_set = engine_working_bytes(plan), .kv_cache = plan->kv_blocks * block_bytes};
     config_fill_in_limits(plan);
     return true;
 }

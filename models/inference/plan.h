@@ -43,6 +43,10 @@ typedef struct {
     const EngineExtension *extension; /* lets requests bring a custom input; or NULL */
     double interactive_share;         /* of the engine, beside background requests (engine/priority.h) */
 
+    /* Memory that the caller does not need while the engine steps. If the KV cache and the activations fit into it,
+     * they take no other. The caller must reset the prefix cache before it uses the memory again. */
+    Arena workspace;
+
     /* This is for a scorer: the rows of all the encoder inputs of one sequence. */
     int64_t max_encoder_rows;
 } EngineConfig;
@@ -78,5 +82,6 @@ typedef struct {
 MUST_CHECK bool inference_plan_create(Pool *pool, EngineConfig config, InferencePlan *plan, Error *error);
 
 /* Plans an engine for a trainer, which has the weights already, in any layout, and has chosen all four limits. It is
- * not collective, and reads neither the config's world nor its source. */
+ * not collective, and reads neither the config's world nor its source. Of `memory` it sets `working_set` and
+ * `kv_cache`. */
 MUST_CHECK bool inference_plan_for_trainer(Pool *pool, EngineConfig config, InferencePlan *plan, Error *error);

@@ -220,18 +220,19 @@ bool train_engine_open(Pool *pool, TrainContext context, const StartPoint *start
     return true;
 }
 
-static bool stage_generator_open(TrainEngine *engine, const CurriculumStage *stage, Error *error)
+/* Collective. The executor and the generators never run at once, so they share one workspace. */
+static bool executor_and_generator_open(TrainEngine *engine, const TrainLayout *layout, Error *error)
 {
+    const TrainContext *context = &engine->context;
+    Pool *pool = &engine->stage_pool;
+    ExecutorConfig config = layout->executor;
+    config.min_workspace_bytes = train_memory_generators(&engine->placement, context->backend, layout).workspace_bytes;
     engine->generator = NULL;
-    if (stage->objective.kind != OBJECTIVE_GRPO)
-        return true;
-    const Mesh *mesh = &engine->placement.mesh;
-    GeneratorConfig config = {
-        .max_length = stage->sequence_length,
-        .max_sequences = ceil_div(stage_sequences(stage), (int64_t)mesh->data.size * mesh->context.size),
-    };
-    return generator_open(&engine->stage_pool, &engine->state, config, engine->context.job->assets.generation_config,
-                          &engine->generator, error);
+    if (!world_all_ok(context->world, executor_open(pool, &engine->state, config, &engine->executor, error), error))
+        return false;
+    return !layout->rollouts.max_sequences ||
+           generator_open(pool, &engine->state, layout->rollouts, engine->executor.workspace,
+                          context->job->assets.generation_config, &engine->generator, error);
 }
 
 /* Gives the state what the first step of a curriculum stage needs. Another objective's gradients have another scale, so
@@ -268,8 +269,7 @@ static bool curriculum_stage_begin(TrainEngine *engine, CurriculumPosition posit
         return false;
     engine->placement.model = context->job->stage_models[position.stage];
 
-    bool opened = executor_open(pool, &engine->state, layout->executor, &engine->executor, error);
-    if (!world_all_ok(context->world, opened, error) || !stage_generator_open(engine, stage, error))
+    if (!executor_and_generator_open(engine, layout, error))
         return false;
 
     int64_t left_in_run = engine->last_step - engine->progress.step;

@@ -1,10 +1,12 @@
 /* The generator, which is an engine on a trainer's own weights, generates what a served model does. Runs on 4 ranks. */
+#include <math.h>
 #include <string.h>
 
 #include "core/config/json.h"
 #include "core/io/file.h"
 #include "models/inference/engine/engine.h"
 #include "models/inference/model_loader.h"
+#include "models/training/objectives/completion_batch.h"
 #include "models/training/rollout/generator.h"
 #include "models/weights/assets/generation_config.h"
 #include "tests/ranks/check.h"
@@ -15,7 +17,8 @@ enum {
     GROUP_SIZE = 3,
     SAMPLES = PROMPTS * GROUP_SIZE,
     MAX_PROMPT = 2 * KV_BLOCK_SIZE + 7,
-    GENERATED = 12
+    GENERATED = 12,
+    MAX_LENGTH = MAX_PROMPT + GENERATED
 };
 
 /* They begin alike, and end at different places of a KV block. */
@@ -33,7 +36,7 @@ static const TestProblem problem = {
               .kv_heads = 2,
               .head_dim = 6,
               .config_keys = "model_type: mixtral, num_local_experts: 3"},
-    .batch = {.batch_size = 2, .sequence_length = 16},
+    .batch = {.batch_size = 8, .sequence_length = 64},
     .seed = 5,
 };
 
@@ -124,7 +127,7 @@ static InferencePlan plan_for(Pool *pool, ModelFixture *trainer, const ModelSour
         .backend = trainer->state.backend,
         .log = POOL_NEW(pool, Log, 1),
         .source = source,
-        .max_model_len = MAX_PROMPT + GENERATED,
+        .max_model_len = MAX_LENGTH,
     };
     InferencePlan plan;
     Error error;
@@ -171,10 +174,13 @@ static Generator *generator_for(Pool *pool, ModelFixture *trainer, int64_t max_s
     json_t *generation_config = json_own(pool, json_object());
     for (int32_t id = 0; id < EOS_TOKENS; id++)
         generation_config_add_eos(generation_config, id);
-    GeneratorConfig config = {MAX_PROMPT + GENERATED, max_sequences};
+    GeneratorConfig config = {
+        .max_length = MAX_LENGTH, .max_tokens = GENERATED, .group_size = GROUP_SIZE, .max_sequences = max_sequences};
     Generator *generator = NULL;
     Error error;
-    CHECK(generator_open(pool, &trainer->state, config, generation_config, &generator, &error), "%s", error.message);
+    CHECK(generator_open(pool, &trainer->state, config, trainer->executor.workspace, generation_config, &generator,
+                         &error),
+          "%s", error.message);
     return generator;
 }
 
@@ -248,10 +254,88 @@ static void every_rank_of_every_layout_gets_what_a_served_model_generates(const 
     }
 }
 
+/* Returns the largest difference between the generator's log-probabilities and the trainer's for the same tokens. */
+static double logprob_gap(Pool *pool, ModelFixture *trainer, GeneratorInput input)
+{
+    const GeneratedCompletion *generated = generator_run(pool, generator_for(pool, trainer, SAMPLES), input);
+    PromptCompletion sequences[SAMPLES];
+    for (int i = 0; i < SAMPLES; i++) {
+        Tokens prompt = input.prompts[i / GROUP_SIZE];
+        Tokens all = {POOL_NEW(pool, int32_t, MAX_LENGTH), prompt.count + generated[i].tokens.count};
+        for (int64_t t = 0; t < all.count; t++)
+            all.ids[t] = t < prompt.count ? prompt.ids[t] : generated[i].tokens.ids[t - prompt.count];
+        sequences[i] = (PromptCompletion){all, prompt.count};
+    }
+    CompletionBatch batch = {
+        .state = &trainer->state,
+        .executor = &trainer->executor,
+        .sequences = sequences,
+        .count = SAMPLES,
+        .temperature = input.temperature,
+    };
+    completion_batch_pack(pool, &batch);
+    const float *scored = completion_batch_score(pool, &batch, &trainer->state.store->weights);
+    double gap = batch.completion_tokens >= SAMPLES ? 0.0 : INFINITY;
+    for (int i = 0; i < SAMPLES; i++)
+        for (int64_t t = 0; t < generated[i].tokens.count; t++)
+            gap = fmax(gap, fabs((double)generated[i].logprobs[t] - (double)scored[batch.completions[i].first + t]));
+    return gap;
+}
+
+static void samples_have_the_trainers_log_probabilities_at_any_temperature(const World *world, const char *folder)
+{
+    static const TestLayout layouts[] = {
+        {.mesh = {.tensor = 2, .context = 2}, .backend = TEST_DEFERRED},
+        {.mesh = {.context = 2, .pipeline = 2, .virtual_stages = 2}, .backend = TEST_CUDA_NCCL},
+        {.mesh = {.data = 2, .tensor = 2}, .shard = SHARD_FSDP, .backend = TEST_CUDA_NCCL, .fast = true},
+    };
+    TestProblem scaled = problem;
+    scaled.model.head_dim = 8;
+    scaled.model.config_keys = "model_type: llama, rope_scaling: {rope_type: linear, factor: 4}";
+    scaled.batch =
+        (BatchShape){.batch_size = SAMPLES, .sequence_length = 128, .has_documents = true, .is_weighted = true};
+    for (int i = 0; i < COUNT_OF(layouts); i++) {
+        Pool pool = {0};
+        ModelFixture *trainer = model_fixture_open(&pool, world, scaled, layouts[i]);
+        GeneratorInput input = input_create(&pool);
+        input.temperature = 0.3;
+        double gap = trainer ? logprob_gap(&pool, trainer, input) : 0.0;
+        CHECK(gap <= (layouts[i].fast ? 0.05 : 0.0), "the gap is %g, in %s", gap, layout_describe(&pool, layouts[i]));
+        pool_free(&pool);
+        world_max(world, 0);
+    }
+}
+
+/* A temperature this low makes every logit infinite. */
+static void logits_that_are_not_finite_end_a_sample_and_leave_the_generator_usable(const World *world,
+                                                                                   const char *folder)
+{
+    Pool pool = {0};
+    TestLayout layout = {.mesh = {.data = 2, .pipeline = 2}, .backend = TEST_NATIVE};
+    ModelFixture *trainer = model_fixture_open(&pool, world, problem, layout);
+    Generator *generator = generator_for(&pool, trainer, SAMPLES);
+    GeneratorInput input = input_create(&pool);
+    input.temperature = 1e-300;
+    Rollouts failed = rollouts_generated(&pool, generator, input);
+    input.temperature = 1e-9;
+    Rollouts coldest = rollouts_generated(&pool, generator, input);
+    input.temperature = 0.0;
+    input.seeds = NULL;
+    Rollouts greedy = rollouts_generated(&pool, generator, input);
+    for (int i = 0; i < SAMPLES; i++) {
+        CHECK(failed.items[i].finish_reason == FINISH_ERROR && !failed.items[i].count, "sample %d", i);
+        CHECK(greedy.items[i].count && !memcmp(greedy.items[i].ids, coldest.items[i].ids, sizeof greedy.items[i].ids),
+              "greedy decoding is not the limit of low temperatures, in sample %d", i);
+    }
+    pool_free(&pool);
+}
+
 int main(void)
 {
     static const RankTest tests[] = {
         RANK_TEST(every_rank_of_every_layout_gets_what_a_served_model_generates),
+        RANK_TEST(samples_have_the_trainers_log_probabilities_at_any_temperature),
+        RANK_TEST(logits_that_are_not_finite_end_a_sample_and_leave_the_generator_usable),
     };
     return rank_tests_main(tests, COUNT_OF(tests));
 }

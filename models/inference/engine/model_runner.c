@@ -167,8 +167,9 @@ int64_t model_runner_kv_block_bytes(const Placement *placement)
     return arena.peak;
 }
 
-/* Allocates all that outlasts a batch from `arena`. The runner's own two arenas start as dry runs. */
-static ModelRunner model_runner_create(Pool *pool, const InferencePlan *plan, Arena *arena)
+/* Allocates the KV cache from `workspace`, and all else that outlasts a batch from `arena`. The runner's own two arenas
+ * start as dry runs. */
+static ModelRunner model_runner_create(Pool *pool, const InferencePlan *plan, Arena *arena, Arena *workspace)
 {
     const Placement *placement = plan->config.placement;
     Pass pass = {
@@ -179,7 +180,7 @@ static ModelRunner model_runner_create(Pool *pool, const InferencePlan *plan, Ar
     };
     pass.token_dispatcher =
         token_dispatcher_create(pool, placement, (DispatchLimits){.tokens = plan->batch_limits.max_tokens});
-    pass.kv_cache = kv_cache_alloc(pool, placement, plan->kv_blocks, arena);
+    pass.kv_cache = kv_cache_alloc(pool, placement, plan->kv_blocks, workspace);
     pass.rope_table = rope_table_create(pass.backend, arena, placement->model->rope, plan->batch_limits.max_model_len);
     pass.row_scales = arena_alloc_tensor(arena, linear_row_scales_shape(placement));
     /* The two columns are the loss's sum and its overflow flag. */
@@ -199,12 +200,12 @@ static ModelRunner model_runner_create(Pool *pool, const InferencePlan *plan, Ar
 
 /* A runner's device memory, in bytes. */
 typedef struct {
-    int64_t persistent, micro_batch, scratch;
+    int64_t persistent, kv_cache, micro_batch, scratch;
 } RunnerMemory;
 
-static int64_t runner_memory_total(RunnerMemory memory)
+static int64_t runner_memory_workspace(RunnerMemory memory)
 {
-    return memory.persistent + memory.micro_batch + memory.scratch;
+    return memory.kv_cache + memory.micro_batch + memory.scratch;
 }
 
 /* Runs a batch that is full in every respect, on a backend that launches nothing and reads no host array. */
@@ -214,7 +215,8 @@ static RunnerMemory model_runner_trace(InferencePlan plan, WeightAccess *accesse
     Backend tracing = backend_tracing(plan.config.backend);
     plan.config.backend = &tracing;
     Arena persistent = arena_create_dry_run();
-    ModelRunner runner = model_runner_create(&pool, &plan, &persistent);
+    Arena kv_cache = arena_create_dry_run();
+    ModelRunner runner = model_runner_create(&pool, &plan, &persistent, &kv_cache);
     runner.pass.accesses = accesses;
 
     BatchCounts counts = batch_limits_max_counts(plan.batch_limits);
@@ -224,6 +226,7 @@ static RunnerMemory model_runner_trace(InferencePlan plan, WeightAccess *accesse
     pool_free(&pool);
     return (RunnerMemory){
         .persistent = persistent.peak,
+        .kv_cache = kv_cache.peak,
         .micro_batch = runner.micro_batch.arena.peak,
         .scratch = runner.scratch.peak,
     };
@@ -231,21 +234,29 @@ static RunnerMemory model_runner_trace(InferencePlan plan, WeightAccess *accesse
 
 int64_t model_runner_measure(const InferencePlan *plan, WeightAccess *accesses)
 {
-    InferencePlan without_kv_cache = *plan;
-    without_kv_cache.kv_blocks = 0;
-    return runner_memory_total(model_runner_trace(without_kv_cache, accesses));
+    RunnerMemory memory = model_runner_trace(*plan, accesses);
+    return memory.persistent + memory.micro_batch + memory.scratch;
+}
+
+int64_t model_runner_workspace_bytes(const InferencePlan *plan)
+{
+    return runner_memory_workspace(model_runner_trace(*plan, NULL));
 }
 
 bool model_runner_open(Pool *pool, const InferencePlan *plan, Weights *weights, ModelRunner *runner, Error *error)
 {
     RunnerMemory memory = model_runner_trace(*plan, NULL);
+    Arena workspace = plan->config.workspace;
+    int64_t own_workspace = runner_memory_workspace(memory) > workspace.capacity ? runner_memory_workspace(memory) : 0;
     Arena arena;
-    bool ok = backend_reserve(pool, plan->config.backend, runner_memory_total(memory), &arena, error);
+    bool ok = backend_reserve(pool, plan->config.backend, memory.persistent + own_workspace, &arena, error);
     if (!world_all_ok(plan->config.world, ok, error))
         return false;
-    *runner = model_runner_create(pool, plan, &arena);
+    if (own_workspace)
+        workspace = arena_alloc_subarena(&arena, own_workspace);
+    *runner = model_runner_create(pool, plan, &arena, &workspace);
     runner->pass.weights = weights;
-    runner->micro_batch.arena = arena_alloc_subarena(&arena, memory.micro_batch);
-    runner->scratch = arena_alloc_subarena(&arena, memory.scratch);
+    runner->micro_batch.arena = arena_alloc_subarena(&workspace, memory.micro_batch);
+    runner->scratch = arena_alloc_subarena(&workspace, memory.scratch);
     return true;
 }

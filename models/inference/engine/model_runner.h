@@ -19,6 +19,9 @@ typedef struct {
  * Unless `accesses` is NULL, it collects how the ops access each parameter. */
 int64_t model_runner_measure(const InferencePlan *plan, WeightAccess *accesses);
 
+/* Returns the part of a plan's memory that may lie in a borrowed workspace: the KV cache and the activations. */
+int64_t model_runner_workspace_bytes(const InferencePlan *plan);
+
 /* Returns the device memory that each block of the KV cache takes on this rank. */
 int64_t model_runner_kv_block_bytes(const Placement *placement);
 

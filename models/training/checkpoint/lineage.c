@@ -80,14 +80,20 @@ static json_t *span_validation(const Recipe *recipe, const json_t *spans)
     return validation;
 }
 
+/* These affect the bits only in fast numerics. */
+static bool same_batching(const TrainLayout *a, const TrainLayout *b)
+{
+    return a->executor.chunk_logits == b->executor.chunk_logits &&
+           a->rollouts.max_sequences == b->rollouts.max_sequences;
+}
+
 void lineage_begin_span(Lineage *lineage, const TrainContext *context, int64_t step)
 {
     int stage = curriculum_locate(&context->job->recipe.curriculum, step).stage;
     const TrainLayout *layout = &context->plan->stages[stage].layout;
-    /* The size of a chunk of logits affects the bits only in fast numerics. */
     bool is_fast = context->plan->numerics.choice == NUMERICS_FAST;
     if (lineage->layout && !fields_first_difference(parallel_fields, &layout->parallel, &lineage->layout->parallel) &&
-        (!is_fast || layout->executor.chunk_logits == lineage->layout->executor.chunk_logits))
+        (!is_fast || same_batching(layout, lineage->layout)))
         return;
     json_t *spans = json_object_get(lineage->keys, "lineage");
     json_t *span = json_object();
@@ -96,6 +102,8 @@ void lineage_begin_span(Lineage *lineage, const TrainContext *context, int64_t s
     json_object_set_new(span, "layout", fields_to_json(parallel_fields, &layout->parallel));
     if (is_fast)
         json_object_set_new(span, "chunk_logits", json_integer(layout->executor.chunk_logits));
+    if (is_fast && layout->rollouts.max_sequences)
+        json_object_set_new(span, "samples_at_once", json_integer(layout->rollouts.max_sequences));
     json_object_set_new(span, "hardware", provenance_hardware(context->world, context->backend));
     json_object_set_new(span, "numerics", json_string(numerics_names[context->plan->numerics.choice]));
     json_object_set_new(span, "operator_versions", provenance_operator_versions());

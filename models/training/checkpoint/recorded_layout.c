@@ -7,13 +7,17 @@ bool recorded_layout_read(const Node *span, const Recipe *recipe, int stage, Rec
 {
     static const Field chunk_field = {FIELD("chunk_logits", FIELD_INTEGER, offsetof(RecordedLayout, chunk_logits)),
                                       .min = 1, .max = 1e15};
+    static const Field samples_field = {
+        FIELD("samples_at_once", FIELD_INTEGER, offsetof(RecordedLayout, samples_at_once)), .min = 1, .max = 1e15};
     *recorded = (RecordedLayout){0};
     if (stage < recipe->curriculum.count)
         recorded->chose_micro_batch =
             recipe_parallel(recipe, &recipe->curriculum.stages[stage]).micro_batch_size == AUTOMATIC;
     const Node *chunk = node_get(span, chunk_field.key);
+    const Node *samples = node_get(span, samples_field.key);
     return parallel_read_recorded(node_get(span, "layout"), &recorded->parallel) &&
-           (!chunk || field_read(chunk, &chunk_field, recorded, &(Error){0}));
+           (!chunk || field_read(chunk, &chunk_field, recorded, &(Error){0})) &&
+           (!samples || field_read(samples, &samples_field, recorded, &(Error){0}));
 }
 
 static const Node *last_span(const Node *lineage)

@@ -63,12 +63,41 @@ static void memory_measure(const SearchContext *context, Candidate *candidate, i
     candidate->peak_bytes = world_max(context->world, peak);
 }
 
+static void time_estimate(const SearchContext *context, Candidate *candidate)
+{
+    const TrainLayout *layout = &candidate->layout;
+    candidate->time = cost_model_step_time(context->input, layout, layout_costs_get(context->cache, layout));
+}
+
+/* Collective. Measures the memory, with as many of GRPO's samples at once as fit, and estimates the time for those. */
+static void memory_fit(const SearchContext *context, Candidate *candidate, int64_t limit)
+{
+    memory_measure(context, candidate, limit);
+    if (candidate_may_fit(context, candidate) || candidate->layout.rollouts.max_sequences <= 1)
+        return;
+    Candidate one_at_a_time = *candidate;
+    one_at_a_time.layout.rollouts.max_sequences = 1;
+    memory_measure(context, &one_at_a_time, limit);
+    if (!candidate_may_fit(context, &one_at_a_time))
+        *candidate = one_at_a_time;
+    while (!candidate_may_fit(context, candidate) && layout_halve_rollouts(&candidate->layout))
+        memory_measure(context, candidate, limit);
+    time_estimate(context, candidate);
+}
+
 Candidate candidate_measure(SearchContext *context, TrainLayout layout)
 {
     Candidate candidate = candidate_create(context, layout);
-    candidate.time = cost_model_step_time(context->input, &layout, layout_costs_get(context->cache, &layout));
-    memory_measure(context, &candidate, INT64_MAX);
+    time_estimate(context, &candidate);
+    memory_fit(context, &candidate, INT64_MAX);
     return candidate;
+}
+
+void candidate_add_replies(SearchContext *context, Candidate *candidate)
+{
+    candidate->layout.replies = context->input->replies;
+    if (candidate->layout.replies.max_sequences)
+        memory_measure(context, candidate, INT64_MAX);
 }
 
 Candidate mesh_bound(SearchContext *context, MeshShape mesh)
@@ -101,9 +130,11 @@ static Candidate member_estimate(const MeshFamilies *families, int family, int s
     TrainLayout layout = layout_create(context->input, layouts->configs[family], layouts->sizes[size]);
     LayoutCosts costs = layout_costs_get(context->cache, &layout);
     Candidate candidate = candidate_create(context, layout);
-    candidate.peak_bytes = families->overhead_bytes + train_memory_floor(context->input, &layout, costs);
+    do
+        candidate.peak_bytes = families->overhead_bytes + train_memory_floor(context->input, &candidate.layout, costs);
+    while (!candidate_may_fit(context, &candidate) && layout_halve_rollouts(&candidate.layout));
     if (candidate_may_fit(context, &candidate))
-        candidate.time = cost_model_step_time(context->input, &layout, costs);
+        candidate.time = cost_model_step_time(context->input, &candidate.layout, costs);
     return candidate;
 }
 
@@ -167,10 +198,10 @@ static void member_measure(const SearchContext *context, Candidate *family, int 
 {
     int64_t limit = context->input->resources->memory;
     Candidate *smallest = &family[size_count - 1];
-    memory_measure(context, &family[size], limit);
+    memory_fit(context, &family[size], limit);
     if (candidate_may_fit(context, &family[size]) || smallest->memory)
         return;
-    memory_measure(context, smallest, limit);
+    memory_fit(context, smallest, limit);
     for (Candidate *member = family; member < smallest; member++)
         member->peak_bytes = max_i64(member->peak_bytes, smallest->peak_bytes);
 }

@@ -47,6 +47,9 @@ int candidates_compare(const SearchContext *context, const Candidate *a, const C
 /* Collective. Measures a layout's memory in full, and estimates its time. */
 Candidate candidate_measure(SearchContext *context, TrainLayout layout);
 
+/* Collective. Adds the memory for `eval.prompts` to a layout that has been chosen without them. */
+void candidate_add_replies(SearchContext *context, Candidate *candidate);
+
 /* These three say ever more surely, and at ever more cost, how good the best layout of a mesh is. The first returns a
  * bound whose layout has only the mesh, and the second the best by the memory floors. The third is collective, measures
  * what it must, and returns false if the filter admits no layout. */

@@ -15,8 +15,8 @@
 /* A CPU's matmuls prefetch weights and gradients, and wait for only this fraction of their time from memory. */
 #define CPU_EXPOSED_MEMORY_FRACTION 0.25
 
-const char *const time_names[TIME_KIND_COUNT] = {"compute", "tensor",   "context",  "expert",
-                                                 "data",    "pipeline", "optimizer"};
+const char *const time_names[TIME_KIND_COUNT] = {"compute", "tensor",   "context",   "expert",
+                                                 "data",    "pipeline", "optimizer", "generation"};
 
 typedef struct {
     const PlannerInput *input;
@@ -196,6 +196,70 @@ static double tied_gradient_seconds(const CostModel *model)
     return 2.0 * bytes / mesh->tensor.size / mesh->shards[DENSE_WEIGHTS].size * model->pipeline.to_neighbour;
 }
 
+static Traffic traffic_scale(Traffic traffic, double factor)
+{
+    traffic.bytes *= factor;
+    traffic.collective_bytes *= factor;
+    traffic.overlapped_bytes *= factor;
+    return traffic;
+}
+
+/* Returns the time of the engine's pass through a unit, for `rows` tokens that read `cache_bytes` of the KV cache
+ * between them. It is the traced forward pass with other rows, and under FSDP it all-gathers the unit's weights. */
+static double engine_pass_seconds(const CostModel *model, const UnitCost *unit, double rows, double cache_bytes)
+{
+    double traced_rows = (double)(model->costs.sequences * model->input->stage->sequence_length);
+    double factor = rows * model->mesh.context.size / traced_rows;
+    PassCost cost = {
+        .matmul_flops = factor * unit->forward.matmul_flops,
+        .attention_flops = factor * unit->forward.attention_flops,
+        .kernels = unit->forward.kernels,
+        .tensor = traffic_scale(unit->forward.tensor, factor),
+        .expert = traffic_scale(unit->forward.expert, factor),
+    };
+    cost.kernels.bytes *= factor;
+    double weight_bytes = 0.0;
+    double all_gather = 0.0;
+    for (int kind = 0; kind < WEIGHT_KIND_COUNT; kind++) {
+        double bytes = unit->read[kind].bytes;
+        weight_bytes += bytes;
+        all_gather += model->is_fsdp ? collective_seconds(model->mesh.shards[kind], &model->shards[kind], bytes) : 0.0;
+    }
+    StepTime time = {0};
+    pass_add(model, &cost, weight_bytes, &time);
+    double seconds = step_time_total(&time) + cache_bytes / model->hardware->memory_bandwidth;
+    return seconds + exposed_seconds(model, all_gather, seconds);
+}
+
+/* It takes every prompt and sample to be as long as it may be. Each token must pass through all pipeline stages before
+ * the next can start, though a plain pipeline shares the running samples among its stages. */
+static double generation_seconds(const CostModel *model, const TrainLayout *layout)
+{
+    const Mesh *mesh = &model->mesh;
+    GeneratorConfig rollouts = layout->rollouts;
+    if (!rollouts.max_sequences)
+        return 0.0;
+    int64_t samples = layout_all_rollouts(model->input->stage, layout->parallel.mesh).max_sequences;
+    double rounds = (double)(ceil_div(samples, rollouts.max_sequences) * rollouts.max_tokens);
+    int64_t steps_in_flight = mesh->virtual_stages > 1 ? 1 : mesh->pipeline.size;
+    double rows = (double)ceil_div(rollouts.max_sequences, steps_in_flight);
+    double mean_length = (double)rollouts.max_length - 0.5 * (double)rollouts.max_tokens;
+    double prompt_tokens =
+        (double)(ceil_div(samples, rollouts.group_size) * (rollouts.max_length - rollouts.max_tokens));
+
+    double seconds = rounds * mesh->pipeline.size * mesh->virtual_stages * model->pipeline.latency;
+    for (const RankLoad *load = model->costs.loads; load < model->costs.loads + model->costs.load_count; load++) {
+        for (int kind = 0; kind < model->costs.kind_count; kind++) {
+            const UnitCost *unit = &model->costs.kinds[kind];
+            double cache_bytes = rows * mean_length * layout_kv_cache_bytes(model->input, mesh, model->costs, kind);
+            double decode = rounds * engine_pass_seconds(model, unit, rows, cache_bytes);
+            double prefill = engine_pass_seconds(model, unit, prompt_tokens, 0.0) / (double)steps_in_flight;
+            seconds += (double)(load->ranks.count * load->units[kind]) * (decode + prefill);
+        }
+    }
+    return seconds;
+}
+
 static CostModel cost_model_create(const PlannerInput *input, const TrainLayout *layout, LayoutCosts costs)
 {
     const TrainResources *resources = input->resources;
@@ -235,6 +299,7 @@ StepTime cost_model_step_time(const PlannerInput *input, const TrainLayout *layo
     }
     StepTime step = busiest.per_step;
     step_time_add(&step, model.full_micro_batches, &busiest.per_micro_batch);
+    step.seconds[TIME_GENERATION] = generation_seconds(&model, layout);
 
     /* In the pipeline bubble that rank idles while one micro-batch passes one virtual stage of every other rank. */
     double micro_batch_seconds = step_time_total(&busiest.per_micro_batch);

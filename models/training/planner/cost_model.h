@@ -13,6 +13,7 @@ typedef enum {
     TIME_DATA,     /* with HSDP's all-reduce */
     TIME_PIPELINE, /* with the pipeline bubble */
     TIME_OPTIMIZER,
+    TIME_GENERATION, /* of GRPO's samples, with all its communication */
     TIME_KIND_COUNT,
 } TimeKind;
 

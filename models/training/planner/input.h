@@ -3,6 +3,7 @@
 
 #include "models/training/config/recipe.h"
 #include "models/training/planner/hardware.h"
+#include "models/training/rollout/generator.h"
 #include "models/training/step/executor.h"
 
 /* The ranks to plan for. Everything but the backend is the same on every rank. */
@@ -23,6 +24,7 @@ typedef struct {
     const Model *model;
     Numerics numerics;
     const TrainResources *resources;
+    GeneratorConfig replies; /* for `eval.prompts`, which have no say in the layout */
 } PlannerInput;
 
 /* Two such stages get the same plan from the same keys. */
@@ -34,8 +36,9 @@ static inline bool stages_have_same_batch(const CurriculumStage *a, const Curric
            objective_needs_reference(&a->objective) == objective_needs_reference(&b->objective);
 }
 
-/* A parallel config with nothing left to `auto`, and the executor's config that follows from it. */
+/* A parallel config with nothing left to `auto`, and the configs that follow from it. */
 typedef struct {
     ParallelConfig parallel;
     ExecutorConfig executor;
+    GeneratorConfig rollouts, replies; /* for GRPO's samples, and for `eval.prompts` */
 } TrainLayout;

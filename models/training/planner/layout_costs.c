@@ -5,8 +5,9 @@
 
 typedef struct {
     int count;
-    int *kind_of_unit; /* [unit] */
-    int *first_unit;   /* [kind] */
+    int *kind_of_unit;        /* [unit] */
+    int *first_unit;          /* [kind] */
+    int64_t *kv_cache_widths; /* [kind] */
 } UnitKinds;
 
 typedef struct {
@@ -36,6 +37,7 @@ static UnitKinds unit_kinds_find(Pool *pool, const PlannerInput *input)
     UnitKinds kinds = {
         .kind_of_unit = POOL_NEW(pool, int, count),
         .first_unit = POOL_NEW(pool, int, count),
+        .kv_cache_widths = POOL_NEW(pool, int64_t, count),
     };
     int *units = POOL_NEW(pool, int, count);
     UnitCost *costs = POOL_NEW(pool, UnitCost, count);
@@ -58,6 +60,7 @@ static UnitKinds unit_kinds_find(Pool *pool, const PlannerInput *input)
         if (kind == kinds.count)
             kinds.first_unit[kinds.count++] = unit;
         kinds.kind_of_unit[unit] = kind;
+        kinds.kv_cache_widths[kind] = input->model->units[unit].kv_cache_width;
     }
     return kinds;
 }
@@ -168,6 +171,7 @@ LayoutCosts layout_costs_get(CostCache *cache, const TrainLayout *layout)
     const Pipeline *pipeline = pipeline_get(cache, shape);
     return (LayoutCosts){
         .kinds = trace_get(cache, largest)->kinds,
+        .kv_cache_widths = cache->kinds.kv_cache_widths,
         .kind_count = cache->kinds.count,
         .loads = pipeline->loads,
         .load_count = pipeline->load_count,

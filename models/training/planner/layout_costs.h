@@ -13,13 +13,20 @@ typedef struct {
 } RankLoad;
 
 typedef struct {
-    const UnitCost *kinds; /* for the largest micro-batch */
+    const UnitCost *kinds;          /* for the largest micro-batch */
+    const int64_t *kv_cache_widths; /* [kind]: as in its units */
     int kind_count;
     const RankLoad *loads;
     int load_count;
     int64_t sequences;     /* in that micro-batch; an interleaved schedule may make them fewer than the layout allows */
     int64_t micro_batches; /* how many each rank runs; some may be short or empty */
 } LayoutCosts;
+
+/* Returns what a unit adds to a tensor-parallel rank's KV cache for each token, on average. */
+static inline double layout_kv_cache_bytes(const PlannerInput *input, const Mesh *mesh, LayoutCosts costs, int kind)
+{
+    return (double)(costs.kv_cache_widths[kind] * dtype_size(input->numerics.activation)) / mesh->tensor.size;
+}
 
 typedef struct CostCache CostCache;
 

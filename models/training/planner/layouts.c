@@ -219,6 +219,29 @@ MeshLayouts layouts_enumerate(Pool *pool, const PlannerInput *input, MeshShape m
     return layouts;
 }
 
+GeneratorConfig layout_all_rollouts(const CurriculumStage *stage, MeshShape mesh)
+{
+    const Objective *objective = &stage->objective;
+    if (objective->kind != OBJECTIVE_GRPO)
+        return (GeneratorConfig){0};
+    return (GeneratorConfig){
+        .max_length = stage->sequence_length,
+        .max_tokens = objective->max_tokens,
+        .group_size = objective->group_size,
+        .max_sequences = generator_rank_sequences(mesh, stage->batch_size, objective->group_size),
+    };
+}
+
+bool layout_halve_rollouts(TrainLayout *layout)
+{
+    GeneratorConfig *rollouts = &layout->rollouts;
+    if (rollouts->max_sequences <= 1)
+        return false;
+    int64_t unit = rollouts->max_sequences >= 2 * rollouts->group_size ? rollouts->group_size : 1;
+    rollouts->max_sequences = ceil_div(rollouts->max_sequences / unit, 2) * unit;
+    return true;
+}
+
 TrainLayout layout_create(const PlannerInput *input, ParallelConfig config, MicroBatchSize size)
 {
     config.micro_batch_size = size.sequences;
@@ -228,7 +251,7 @@ TrainLayout layout_create(const PlannerInput *input, ParallelConfig config, Micr
         .activation_checkpointing = config.activation_checkpointing,
         .chunk_logits = size.chunk_logits,
     };
-    return (TrainLayout){config, executor};
+    return (TrainLayout){config, executor, layout_all_rollouts(input->stage, config.mesh)};
 }
 
 TrainLayout layout_first(const PlannerInput *input, MeshShape mesh)

@@ -27,6 +27,12 @@ typedef struct {
 
 MeshLayouts layouts_enumerate(Pool *pool, const PlannerInput *input, MeshShape mesh);
 
+/* Returns the generator that draws all of a step's samples at once. A new layout has it. */
+GeneratorConfig layout_all_rollouts(const CurriculumStage *stage, MeshShape mesh);
+
+/* Has half as many run at once, in whole groups while it can. Returns false if there is only one, or none. */
+bool layout_halve_rollouts(TrainLayout *layout);
+
 TrainLayout layout_create(const PlannerInput *input, ParallelConfig config, MicroBatchSize size);
 
 /* Returns the first of those layouts, which has the largest micro-batches and recomputes least. */

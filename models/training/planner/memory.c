@@ -16,7 +16,7 @@ int64_t train_memory_total(const TrainMemory *memory)
 {
     const TrainStateBytes *state = &memory->state;
     return state->weights + state->reference + state->gradients + state->moments + state->buffers +
-           memory->activations + memory->data + memory->process;
+           memory->activations + memory->generation + memory->data + memory->process;
 }
 
 static int64_t process_bytes(const TrainResources *resources, const Mesh *mesh)
@@ -46,6 +46,14 @@ int64_t train_memory_communicator_floor(const PlannerInput *input, MeshShape mes
     return bytes;
 }
 
+GeneratorSize train_memory_generators(const Placement *placement, const Backend *backend, const TrainLayout *layout)
+{
+    GeneratorSize rollouts = generator_measure(placement, backend, layout->rollouts);
+    GeneratorSize replies = generator_measure(placement, backend, layout->replies);
+    return (GeneratorSize){max_i64(rollouts.workspace_bytes, replies.workspace_bytes),
+                           rollouts.own_bytes + replies.own_bytes};
+}
+
 static TrainMemory rank_measure(const PlannerInput *input, const TrainLayout *layout, int rank)
 {
     Pool pool = {0};
@@ -53,9 +61,11 @@ static TrainMemory rank_measure(const PlannerInput *input, const TrainLayout *la
     Mesh mesh = mesh_create(layout->parallel.mesh, rank, NULL);
     Placement placement = placement_create(&pool, input->model, input->numerics, mesh);
     ExecutorSize size = executor_measure(&placement, backend, layout->executor);
+    GeneratorSize generators = train_memory_generators(&placement, backend, layout);
     TrainMemory memory = {
         .state = train_state_measure(&placement, backend, layout->parallel.shard),
         .activations = size.device_bytes,
+        .generation = max_i64(0, generators.workspace_bytes - size.workspace_bytes) + generators.own_bytes,
         .process = process_bytes(input->resources, &placement.mesh),
     };
     if (!objective_needs_reference(&input->stage->objective))

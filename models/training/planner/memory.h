@@ -7,11 +7,15 @@
 typedef struct {
     TrainStateBytes state;
     int64_t activations;
-    int64_t data;    /* the tokens and the batch */
-    int64_t process; /* code, libraries and threads */
+    int64_t generation; /* the generators' KV cache and activations, as far as they exceed those of training */
+    int64_t data;       /* the tokens and the batch */
+    int64_t process;    /* code, libraries and threads */
 } TrainMemory;
 
 int64_t train_memory_total(const TrainMemory *memory);
+
+/* Returns the memory of a layout's generators. They take turns in one workspace. */
+GeneratorSize train_memory_generators(const Placement *placement, const Backend *backend, const TrainLayout *layout);
 
 /* Returns what this rank needs whatever the layout. */
 int64_t train_memory_fixed_bytes(const PlannerInput *input);

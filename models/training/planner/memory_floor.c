@@ -42,21 +42,26 @@ int64_t train_memory_floor(const PlannerInput *input, const TrainLayout *layout,
 {
     Mesh mesh = mesh_create(layout->parallel.mesh, 0, NULL);
     const UnitCost *kinds = costs.kinds;
+    double kv_cache_tokens = (double)generator_kv_cache_tokens(layout->rollouts);
     double peak = 0.0;
     for (const RankLoad *load = costs.loads; load < costs.loads + costs.load_count; load++) {
         double in_flight = (double)micro_batches_in_flight(&mesh, load->ranks.first, costs.micro_batches);
-        double summed = 0.0;
+        double state = 0.0;
+        double kept = 0.0;
+        double kv_cache = 0.0;
         double buffers = 0.0;
         double scratch = 0.0;
         for (int kind = 0; kind < costs.kind_count; kind++) {
             if (!load->units[kind])
                 continue;
             UnitState bytes = unit_state(&kinds[kind], input, &mesh, layout->parallel.shard == SHARD_FSDP);
-            summed += load->units[kind] * bytes.state + in_flight * load->longest_stage[kind] * kinds[kind].kept_bytes;
+            state += load->units[kind] * bytes.state;
+            kept += in_flight * load->longest_stage[kind] * kinds[kind].kept_bytes;
+            kv_cache += load->units[kind] * layout_kv_cache_bytes(input, &mesh, costs, kind) * kv_cache_tokens;
             buffers = fmax(buffers, bytes.buffers);
             scratch = fmax(scratch, kinds[kind].scratch_bytes);
         }
-        peak = fmax(peak, summed + buffers + scratch);
+        peak = fmax(peak, state + buffers + fmax(kept + scratch, kv_cache));
     }
     return (int64_t)fmin(peak, 0x1p62);
 }

@@ -124,16 +124,29 @@ static CurriculumStagePlan stage_plan_create(Pool *pool, SearchContext *context,
 {
     if (!candidate_may_fit(context, &candidate))
         candidate = candidate_measure(context, candidate.layout);
+    bool fits_without_replies = candidate_may_fit(context, &candidate);
+    candidate_add_replies(context, &candidate);
     int64_t pipeline_ranks = candidate.layout.parallel.mesh.pipeline;
     CurriculumStagePlan plan = {
         .layout = candidate.layout,
         .memory = POOL_NEW(pool, TrainMemory, pipeline_ranks),
         .peak_bytes = candidate.peak_bytes,
+        .fits_without_replies = fits_without_replies,
         .idle_ranks = candidate.idle_ranks,
         .time = candidate.time,
     };
     memcpy(plan.memory, candidate.memory, (size_t)pipeline_ranks * sizeof *plan.memory);
     return plan;
+}
+
+static void rollouts_reason_add(Pool *pool, const CurriculumStage *stage, CurriculumStagePlan *plan)
+{
+    int64_t at_once = plan->layout.rollouts.max_sequences;
+    int64_t all = layout_all_rollouts(stage, plan->layout.parallel.mesh).max_sequences;
+    if (at_once < all)
+        POOL_APPEND(pool, plan->reasons.items, plan->reasons.count,
+                    pool_format(pool, "a rank draws %lld of its %lld samples at a time: more do not fit",
+                                (long long)at_once, (long long)all));
 }
 
 bool layout_search(Pool *pool, const World *world, const PlannerInput *input, CurriculumStagePlan *plan)
@@ -144,10 +157,12 @@ bool layout_search(Pool *pool, const World *world, const PlannerInput *input, Cu
     bool found = best_find(&search, (CandidateFilter){0}, &chosen);
     if (found)
         *plan = stage_plan_create(pool, &search.context, chosen);
-    if (found && candidate_may_fit(&search.context, &chosen))
+    if (found && candidate_may_fit(&search.context, &chosen)) {
         for (const Field *key = parallel_fields; key->key; key++)
             if (parallel_key_value(key, &input->asked) == AUTOMATIC)
                 reason_add(pool, &search, &chosen, key, &plan->reasons);
+        rollouts_reason_add(pool, input->stage, plan);
+    }
     pool_free(&scratch);
     return found;
 }
@@ -188,7 +203,11 @@ static bool size_restore(SearchContext *context, const RecordedLayout *recorded,
         TrainLayout layout = layout_create(context->input, layouts.configs[0], size);
         if (fields_first_difference(parallel_fields, &layout.parallel, &recorded->parallel))
             continue;
+        if (recorded->samples_at_once)
+            layout.rollouts.max_sequences = min_i64(layout.rollouts.max_sequences, recorded->samples_at_once);
         *found = candidate_measure(context, layout);
+        if (recorded->samples_at_once && found->layout.rollouts.max_sequences < layout.rollouts.max_sequences)
+            return false;
         if (candidate_may_fit(context, found) || recorded->chunk_logits)
             return candidate_may_fit(context, found);
     }

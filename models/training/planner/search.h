@@ -7,11 +7,12 @@
 
 typedef struct {
     TrainLayout layout;
-    TrainMemory *memory; /* [pipeline rank] */
-    int64_t peak_bytes;  /* the largest total among those */
+    TrainMemory *memory;       /* [pipeline rank] */
+    int64_t peak_bytes;        /* the largest total among those */
+    bool fits_without_replies; /* to `eval.prompts` */
     int64_t idle_ranks;
     StepTime time;
-    StringList reasons; /* a sentence for each key that was left to `auto` and could have had another value */
+    StringList reasons; /* a sentence for each choice that could have been another, such as a key left to `auto` */
 } CurriculumStagePlan;
 
 /* It leaves ranks idle only if no other layout fits, and if none fits at all it picks the smallest. Returns false if
@@ -25,8 +26,9 @@ CurriculumStagePlan layout_search_nearest(Pool *pool, const World *world, const 
 /* What a run has recorded of how it trained a stage. */
 typedef struct {
     ParallelConfig parallel;
-    int64_t chunk_logits;   /* 0 in an older record, and then it is chosen as that run chose it */
-    bool chose_micro_batch; /* its recipe left `micro_batch` to `auto` */
+    int64_t chunk_logits;    /* 0 in an older record, and then it is chosen as that run chose it */
+    int64_t samples_at_once; /* in a GRPO stage, on each rank */
+    bool chose_micro_batch;  /* its recipe left `micro_batch` to `auto` */
 } RecordedLayout;
 
 /* Plans a recorded layout as its run did. Returns false if the keys, the ranks or the memory do not allow it. */

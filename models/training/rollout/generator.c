@@ -2,7 +2,8 @@
 #include "models/training/rollout/generator.h"
 
 #include "models/inference/engine/engine.h"
-#include "models/nn/pass.h"
+#include "models/inference/engine/load_balancer.h"
+#include "models/inference/engine/model_runner.h"
 #include "models/weights/assets/generation_config.h"
 
 /* A step's prompt tokens. More would take more memory, and be hardly faster. */
@@ -16,10 +17,27 @@ struct Generator {
     Engine *engine;
 };
 
+int64_t generator_rank_sequences(MeshShape mesh, int64_t groups, int64_t group_size)
+{
+    mesh = mesh_shape_with_defaults(mesh);
+    int64_t ranks = mesh.data * mesh.context;
+    return ceil_div(groups, ranks) * ceil_div(group_size, load_balancer_group_parts(ranks, groups));
+}
+
+/* Each sample has a block of its own for the end of the prompt. */
+int64_t generator_kv_cache_tokens(GeneratorConfig config)
+{
+    if (!config.max_sequences)
+        return 0;
+    int64_t prompt_slots = round_up(config.max_length - config.max_tokens, KV_BLOCK_SIZE);
+    int64_t sample_slots = round_up(config.max_tokens, KV_BLOCK_SIZE) + KV_BLOCK_SIZE;
+    return ceil_div(config.max_sequences, config.group_size) * prompt_slots + config.max_sequences * sample_slots;
+}
+
 static bool engine_plan_create(Pool *pool, const Placement *placement, Backend *backend, GeneratorConfig config,
                                InferencePlan *plan, Error *error)
 {
-    int64_t slots = round_up(kv_cache_tokens_for_length(&placement->model->encoder, config.max_length), KV_BLOCK_SIZE);
+    int64_t one_sequence = kv_cache_tokens_for_length(&placement->model->encoder, config.max_length);
     int64_t step_tokens = backend_is_gpu(backend) ? GPU_STEP_TOKENS : CPU_STEP_TOKENS;
     EngineConfig engine = {
         .placement = placement,
@@ -27,13 +45,28 @@ static bool engine_plan_create(Pool *pool, const Placement *placement, Backend *
         .max_model_len = config.max_length,
         .max_num_seqs = config.max_sequences,
         .max_num_batched_tokens = max_i64(step_tokens, config.max_sequences),
-        .kv_cache_tokens = config.max_sequences * slots,
+        .kv_cache_tokens = max_i64(one_sequence, generator_kv_cache_tokens(config)),
     };
     return inference_plan_for_trainer(pool, engine, plan, error);
 }
 
-bool generator_open(Pool *pool, TrainState *state, GeneratorConfig config, const json_t *generation_config,
-                    Generator **generator, Error *error)
+/* A config that cannot be planned takes nothing, and generator_open says why. */
+GeneratorSize generator_measure(const Placement *placement, const Backend *backend, GeneratorConfig config)
+{
+    Pool pool = {0};
+    Backend tracing = backend_tracing(backend);
+    InferencePlan plan;
+    GeneratorSize size = {0};
+    if (config.max_sequences && engine_plan_create(&pool, placement, &tracing, config, &plan, &(Error){0})) {
+        size.workspace_bytes = model_runner_workspace_bytes(&plan);
+        size.own_bytes = plan.memory.working_set + plan.memory.kv_cache - size.workspace_bytes;
+    }
+    pool_free(&pool);
+    return size;
+}
+
+bool generator_open(Pool *pool, TrainState *state, GeneratorConfig config, Arena workspace,
+                    const json_t *generation_config, Generator **generator, Error *error)
 {
     *generator = POOL_NEW(pool, Generator, 1);
     **generator = (Generator){
@@ -46,6 +79,7 @@ bool generator_open(Pool *pool, TrainState *state, GeneratorConfig config, const
     if (!engine_plan_create(pool, state->placement, state->backend, config, &plan, error))
         return false;
     plan.config.world = state->world;
+    plan.config.workspace = workspace;
     return engine_open(pool, &plan, &state->store->weights, &(*generator)->engine, error);
 }
 
@@ -123,7 +157,7 @@ static void samples_generate(Generator *generator, const GeneratorInput *input, 
         sample_submit(&pool, generator, input, i, arrays);
     while (engine_step(engine))
         continue;
-    /* The next call may find other weights. */
+    /* Training will change the weights, and overwrite the KV cache. */
     engine_reset_prefix_cache(engine);
     pool_free(&pool);
 }

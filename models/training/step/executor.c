@@ -335,12 +335,13 @@ ExecutorSize executor_measure(const Placement *placement, const Backend *backend
         .rope_table_bytes = rope_arena.peak,
         .logprob_bytes = logprob_arena.peak,
     };
-    size.device_bytes =
-        size.slot_count * size.slot_bytes + size.scratch_bytes + size.rope_table_bytes + size.logprob_bytes;
+    size.workspace_bytes = size.slot_count * size.slot_bytes + size.scratch_bytes;
     for (int i = 0; i < GRAD_ARENA_COUNT; i++) {
         size.grad_arena_bytes[i] = tracer.grad_arenas[i].peak;
-        size.device_bytes += size.grad_arena_bytes[i];
+        size.workspace_bytes += size.grad_arena_bytes[i];
     }
+    size.workspace_bytes = max_i64(size.workspace_bytes, config.min_workspace_bytes);
+    size.device_bytes = size.workspace_bytes + size.rope_table_bytes + size.logprob_bytes;
     size.host_bytes =
         mesh->virtual_stages * host_inputs_per_virtual_stage(mesh, config.shape) * (int64_t)sizeof(int32_t);
     if (config.activation_checkpointing == ACTIVATION_CHECKPOINT_NONE)
@@ -368,11 +369,13 @@ bool executor_open(Pool *pool, TrainState *state, ExecutorConfig config, Executo
     pool_defer(pool, schedules_free, executor);
     ASSERT(executor->train_schedule.slot_count == size.slot_count);
 
+    executor->workspace = arena_alloc_subarena(&memory, size.workspace_bytes);
+    Arena workspace = executor->workspace;
     for (int64_t i = 0; i < size.slot_count; i++)
-        executor->slots[i].arena = arena_alloc_subarena(&memory, size.slot_bytes);
-    executor->scratch = arena_alloc_subarena(&memory, size.scratch_bytes);
+        executor->slots[i].arena = arena_alloc_subarena(&workspace, size.slot_bytes);
+    executor->scratch = arena_alloc_subarena(&workspace, size.scratch_bytes);
     for (int i = 0; i < GRAD_ARENA_COUNT; i++)
-        executor->grad_arenas[i] = arena_alloc_subarena(&memory, size.grad_arena_bytes[i]);
+        executor->grad_arenas[i] = arena_alloc_subarena(&workspace, size.grad_arena_bytes[i]);
     executor->logprobs = logprobs_alloc(&memory, mesh, config.shape);
     int64_t host_input_count = mesh->virtual_stages * host_inputs_per_virtual_stage(mesh, config.shape);
     executor->host_inputs = POOL_NEW(pool, int32_t, host_input_count);

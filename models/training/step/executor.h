@@ -17,12 +17,15 @@ typedef struct {
     int64_t micro_batch_size;                          /* the most sequences in one micro-batch */
     ActivationCheckpointMode activation_checkpointing; /* not auto */
     int64_t chunk_logits;                              /* the most logits that the head holds at once */
+    int64_t min_workspace_bytes;                       /* what a generator wants to borrow */
 } ExecutorConfig;
 
 typedef struct {
     int64_t slot_count; /* the micro-batches in flight at once */
-    int64_t slot_bytes, scratch_bytes, grad_arena_bytes[GRAD_ARENA_COUNT], rope_table_bytes, logprob_bytes;
-    int64_t device_bytes; /* all of the above */
+    int64_t slot_bytes, scratch_bytes, grad_arena_bytes[GRAD_ARENA_COUNT];
+    int64_t workspace_bytes; /* all of those, or the config's minimum */
+    int64_t rope_table_bytes, logprob_bytes;
+    int64_t device_bytes; /* the workspace and these two */
     int64_t host_bytes;
 } ExecutorSize;
 
@@ -36,7 +39,8 @@ typedef struct {
     int64_t micro_batch_count;
     PipelineSchedule train_schedule, eval_schedule;
 
-    MicroBatch *slots;    /* the micro-batches in flight, with the activations that their backward passes need */
+    Arena workspace;   /* under the slots and the arenas below; it holds nothing between steps, and may be lent out */
+    MicroBatch *slots; /* the micro-batches in flight, with the activations that their backward passes need */
     Tape *recompute_tape; /* under activation checkpointing, the tape of the unit that has just been recomputed */
     Arena scratch;        /* for what one unit's forward or backward pass does not keep */
     Arena grad_arenas[GRAD_ARENA_COUNT];

@@ -141,3 +141,37 @@ Test(dry_run, threads_without_work_need_no_attention_workspace)
     json_t *many = plan_of(pool_format(test_pool(), "%s --threads 24", options));
     cr_expect_eq(INTEGER_AT(many, "memory.0.activations"), INTEGER_AT(few, "memory.0.activations"));
 }
+
+/* Llama 3 8B on H100s, with 128 groups of 8 samples. */
+static json_t *grpo_plan_of(const char *options)
+{
+    return json_parse_or_fail(
+        shell_ok("minx-train \"$PROJECT/recipes/llama-8b.yaml\" --dry-run --json --set 'curriculum=[{steps: 9, "
+                 "sequence_length: 4096, batch_size: 128, learning_rate: {peak: 1e-6}, objective: {name: grpo, "
+                 "group_size: 8, max_tokens: 3072, reward: {match: exact}}}]' %s",
+                 options)
+            .out);
+}
+
+Test(dry_run, the_kv_cache_holds_each_prompt_once_and_as_many_samples_as_fit)
+{
+    const double token_bytes = 32 * 2 * 8 * 128 * 2, groups = 128.0 / 8, group_tokens = 1024 + 8 * 3072;
+    const char *options = "--ranks 8 --set 'parallel={shard: optimizer, recompute: full, micro_batch: 1}'";
+    json_t *roomy = grpo_plan_of(pool_format(test_pool(), "%s --memory 200GiB", options));
+    double shared = NUMBER_AT(roomy, "memory.0.activations") + NUMBER_AT(roomy, "memory.0.generation");
+    cr_expect_float_eq(shared / (groups * group_tokens * token_bytes), 1.015, 0.015);
+
+    json_t *tight = grpo_plan_of(options);
+    EXPECT_CONTAINS(TEXT_AT(tight, "stages.0.reasons.0"), "draws 32 of its 128 samples at a time");
+    cr_expect_gt(NUMBER_AT(tight, "stages.0.projected_step_seconds.generation"),
+                 NUMBER_AT(roomy, "stages.0.projected_step_seconds.generation"));
+}
+
+Test(dry_run, generation_under_fsdp_all_gathers_the_model_for_each_token_and_auto_avoids_that)
+{
+    const double weight_bytes = 16e9, tokens = 3072, fastest_link = 450e9;
+    json_t *sharded = grpo_plan_of("--ranks 64 --set 'parallel={shard: full}'");
+    cr_expect_gt(NUMBER_AT(sharded, "stages.0.projected_step_seconds.generation"),
+                 tokens * weight_bytes / fastest_link);
+    cr_expect_str_eq(TEXT_AT(grpo_plan_of("--ranks 64"), "parallel.shard"), "optimizer");
+}
