@@ -10,9 +10,11 @@
 #include "core/math/finite.h"
 #include "core/number.h"
 #include "launch/common/open_model.h"
+#include "models/weights/hub/hub.h"
+#include "models/weights/sources/merged.h"
 #include "models/weights/sources/permissions.h"
 
-static const char *const target_names[] = {"hf", "torch", "checkpoint", "container", NULL};
+static const char *const target_names[] = {"hf", "torch", "checkpoint", "container", "peft", NULL};
 
 bool conversion_check_values(Conversion *conversion, const char *name, const float *values, int64_t count, Error *error)
 {
@@ -50,7 +52,7 @@ static bool settings_check(Conversion *conversion, const char *out, Error *error
     const ConvertSettings *settings = conversion->settings;
     Node to = {.kind = NODE_SCALAR, .text = settings->to, .origin = "--to", .key = "--to"};
     if (!field_read(&to, &(Field){.type = FIELD_CHOICE, .choices = target_names}, &conversion->target, error))
-        return FAIL_INPUT(error, "--to must be hf, torch, checkpoint or container, not '%s'", settings->to);
+        return FAIL_INPUT(error, "--to must be hf, torch, checkpoint, container or peft, not '%s'", settings->to);
     if (conversion->target == TO_CHECKPOINT && settings->dtype > CONVERT_F32)
         return FAIL_INPUT(error, "a checkpoint holds f32; drop --dtype");
     if (conversion->target != TO_CONTAINER && settings->dtype >= CONVERT_INT8)
@@ -82,7 +84,7 @@ static json_t *stored_types_find(Conversion *conversion)
     return types;
 }
 
-static bool conversion_open(Conversion *conversion, const Session *session, Error *error)
+static bool conversion_open(Conversion *conversion, const Session *session, const char *out, Error *error)
 {
     const ConvertSettings *settings = conversion->settings;
     Pool *pool = conversion->pool;
@@ -91,12 +93,20 @@ static bool conversion_open(Conversion *conversion, const Session *session, Erro
         .name = settings->model, .base = settings->base, .config = settings->config, .needs_tokenizer = true};
     if (!model_open(session, options, source, &conversion->model, &conversion->assets, error))
         return false;
-    if (source->lora)
-        return FAIL_INPUT(error, "%s is an adapter, which cannot be converted", source->name);
+    if (conversion->target == TO_PEFT && !peft_export_check(conversion, error))
+        return false;
     if (!source_match_weights(pool, conversion->log, &conversion->model, source, error) ||
         !source_verify(pool, conversion->log, session->world, source, error))
         return false;
+    conversion->permissions = source_permissions(pool, source, out);
+    if (source->lora && conversion->target != TO_PEFT) {
+        if (conversion->settings->dtype > CONVERT_F32)
+            log_notice(conversion->log, "merging in f32, and rounding the result; --to peft keeps the update exactly");
+        if (!source_merge(pool, conversion->threads, source, &conversion->model, error))
+            return false;
+    }
     conversion->stored_types = stored_types_find(conversion);
+    conversion->tensor_count = source->schema.count;
     conversion->total = model_element_count(&conversion->model);
     return true;
 }
@@ -113,13 +123,19 @@ static bool folder_fill(Pool *pool, const char *from, const char *to, const char
     return ok && file_rename(path_join(pool, from, last), path_join(pool, to, last), error);
 }
 
+static const char *defining_file_name(ConvertTarget target)
+{
+    if (target == TO_PEFT)
+        return ADAPTER_CONFIG_FILE;
+    return target == TO_CHECKPOINT ? CHECKPOINT_MANIFEST : CONFIG_FILE;
+}
+
 static bool output_publish(Conversion *conversion, const char *path, const char *out, Error *error)
 {
     Pool *pool = conversion->pool;
-    Permissions permissions = source_permissions(pool, &conversion->source, out);
-    permissions_restrict_folder(permissions, path);
-    source_permissions_log(conversion->log, permissions, conversion->settings->out);
-    const char *last = conversion->target == TO_CHECKPOINT ? CHECKPOINT_MANIFEST : CONFIG_FILE;
+    permissions_restrict_folder(conversion->permissions, path);
+    source_permissions_log(conversion->log, conversion->permissions, conversion->settings->out);
+    const char *last = defining_file_name(conversion->target);
     bool is_free = output_is_free(pool, out);
     bool ok = true;
     if (is_free && path_is_folder(out))
@@ -137,6 +153,8 @@ static bool target_write(Conversion *conversion, const char *path, bool single_f
         return convert_to_checkpoint(conversion, path, error);
     if (conversion->target == TO_CONTAINER)
         return convert_to_container(conversion, path, error);
+    if (conversion->target == TO_PEFT)
+        return convert_to_peft(conversion, path, error);
     return convert_to_hf(conversion, path, single_file, error);
 }
 
@@ -169,7 +187,7 @@ bool convert_run(const Session *session, const void *raw_settings, Error *error)
     session->log->progress_time = clock_seconds();
     if (session->world->size > 1)
         return FAIL_INPUT(error, "converting takes one process; drop mpirun");
-    if (!settings_check(&conversion, out, error) || !conversion_open(&conversion, session, error) ||
+    if (!settings_check(&conversion, out, error) || !conversion_open(&conversion, session, out, error) ||
         !output_write(&conversion, out, error))
         return false;
 
@@ -180,10 +198,10 @@ bool convert_run(const Session *session, const void *raw_settings, Error *error)
         log_notice(session->log, "the model has no tokenizer");
 
     if (session->json)
-        session_print_json(session, json_pack("{s:o,s:s,s:I,s:i,s:s?}", "output", json_string_lossy(out), "to",
-                                              target_names[conversion.target], "parameters",
-                                              (json_int_t)conversion.total, "tensors", conversion.source.schema.count,
-                                              "revision", conversion.source.revision));
+        session_print_json(session,
+                           json_pack("{s:o,s:s,s:I,s:i,s:s?}", "output", json_string_lossy(out), "to",
+                                     target_names[conversion.target], "parameters", (json_int_t)conversion.total,
+                                     "tensors", conversion.tensor_count, "revision", conversion.source.revision));
     else
         session_print(session, "wrote %s parameters to %s\n", number_format_count(conversion.total).text,
                       conversion.settings->out);

@@ -2,10 +2,11 @@
  * it is complete. */
 #pragma once
 
+#include "core/io/permissions.h"
 #include "launch/common/program.h"
 #include "models/weights/assets/model_assets.h"
 
-typedef enum { TO_HF, TO_TORCH, TO_CHECKPOINT, TO_CONTAINER } ConvertTarget;
+typedef enum { TO_HF, TO_TORCH, TO_CHECKPOINT, TO_CONTAINER, TO_PEFT } ConvertTarget;
 
 /* The values of --dtype. */
 enum { CONVERT_AUTO, CONVERT_F32, CONVERT_BF16, CONVERT_F16, CONVERT_INT8, CONVERT_FP8 };
@@ -32,6 +33,8 @@ typedef struct {
     json_t *stored_types; /* each tensor's dtype, by its name in transformers' files, if it came from there */
     Log *log;
     int threads;
+    Permissions permissions; /* that the output inherits from its sources */
+    int tensor_count;
     int64_t done, total; /* counts of parameters, for the progress */
 } Conversion;
 
@@ -45,6 +48,24 @@ MUST_CHECK bool conversion_check_values(Conversion *conversion, const char *name
 MUST_CHECK bool convert_to_hf(Conversion *conversion, const char *path, bool single_file, Error *error);
 MUST_CHECK bool convert_to_checkpoint(Conversion *conversion, const char *path, Error *error);
 MUST_CHECK bool convert_to_container(Conversion *conversion, const char *path, Error *error);
+MUST_CHECK bool convert_to_peft(Conversion *conversion, const char *path, Error *error);
+
+/* Fails unless PEFT's files can hold the model. */
+MUST_CHECK bool peft_export_check(const Conversion *conversion, Error *error);
+
+typedef struct {
+    HfTensor *items;
+    int count;
+} HfTensors;
+
+/* Returns adapter_config.json. `saved` are the tensors of the modules that the adapter holds in full. */
+json_t *peft_config_describe(const Conversion *conversion, HfTensors saved);
+
+/* Fills some rows of a tensor, as transformers' files have them. */
+MUST_CHECK bool hf_export_rows(Conversion *conversion, const HfTensor *hf, Range rows, float *values, Error *error);
+
+/* Returns the tokenizer's and the other assets' files, as transformers needs them. */
+CheckpointAssets hf_export_assets(const Conversion *conversion);
 
 /* Returns the files that an export has beside its weights, with config.json last. */
 CheckpointAssets hf_export_files(const Conversion *conversion);

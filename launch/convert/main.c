@@ -13,9 +13,9 @@ static const Field options[] = {
     {FIELD("OUT", FIELD_STRING, AT(out)), .required = true,
      .help = "a new folder; or for the weights alone, a file that ends in .safetensors, .pt, .pth or .bin"},
     {FIELD("--to", FIELD_STRING, AT(to)), .required = true, .metavar = "FORMAT",
-     .help = "hf, torch, checkpoint or container"},
+     .help = "hf, torch, checkpoint or container, which merge an adapter; or peft, for the adapter alone"},
     {FIELD("--dtype", FIELD_CHOICE, AT(dtype)), .choices = dtypes, .metavar = "TYPE",
-     .help = "auto keeps each tensor's type, which after training is f32; int8 and fp8 are for containers"},
+     .help = "auto keeps each tensor's type, which after training or merging is f32; int8 and fp8 are for containers"},
     {FIELD("--config", FIELD_STRING, AT(config)), .metavar = "FILE",
      .help = "the config.json for a bare file of weights"},
     BASE_OPTION(ConvertSettings, base),
@@ -28,9 +28,10 @@ int main(int argc, char **argv)
 {
     static const Program program = {
         .name = "minx-convert",
-        .usage = "MODEL OUT --to hf|torch|checkpoint|container [OPTION]...",
+        .usage = "MODEL OUT --to hf|torch|checkpoint|container|peft [OPTION]...",
         .summary = "Converts a model's weights, with its config, tokenizer, EOS tokens and chat template.",
         .examples = "  minx-convert runs/demo demo-hf --to hf --dtype bf16\n"
+                    "  minx-convert runs/lora lora-adapter --to peft\n"
                     "  minx-convert openai-community/gpt2 gpt2 --to checkpoint\n"
                     "  minx-convert demo-hf demo-container --to container\n"
                     "  minx-convert weights.pt model --to hf --config config.json\n",

@@ -26,10 +26,8 @@ static bool reshaped_rows_produce(Conversion *conversion, const HfTensor *hf, Ra
 
 /* `rows` are those of the exported tensor, which may join several of our parts. A vector is exported as one row, and so
  * counts as transposed. */
-static bool rows_produce(void *context, int index, Range rows, float *values, Error *error)
+bool hf_export_rows(Conversion *conversion, const HfTensor *hf, Range rows, float *values, Error *error)
 {
-    Conversion *conversion = context;
-    const HfTensor *hf = &conversion->source.schema.tensors[index];
     if (hf->shape)
         return reshaped_rows_produce(conversion, hf, rows, values, error);
     bool is_transposed = hf->transposed || !hf->columns;
@@ -51,6 +49,12 @@ static bool rows_produce(void *context, int index, Range rows, float *values, Er
         pool_free(&pool);
     }
     return ok;
+}
+
+static bool rows_produce(void *context, int index, Range rows, float *values, Error *error)
+{
+    Conversion *conversion = context;
+    return hf_export_rows(conversion, &conversion->source.schema.tensors[index], rows, values, error);
 }
 
 /* Each tensor keeps the name that it came with, and its dtype unless another was asked for. */
@@ -110,13 +114,19 @@ static json_t *config_describe(const Conversion *conversion, StoredType type)
     return config;
 }
 
-CheckpointAssets hf_export_files(const Conversion *conversion)
+CheckpointAssets hf_export_assets(const Conversion *conversion)
 {
     Pool *pool = conversion->pool;
     ModelAssets assets = conversion->assets;
     if (conversion->target != TO_CONTAINER && assets.has_tokenizer && encoder_reads_prompts(&conversion->model.encoder))
         assets.tokenizer.files = tokenizer_files_with_eos(pool, &assets.tokenizer);
-    CheckpointAssets files = model_assets_hf_files(pool, &assets);
+    return model_assets_hf_files(pool, &assets);
+}
+
+CheckpointAssets hf_export_files(const Conversion *conversion)
+{
+    Pool *pool = conversion->pool;
+    CheckpointAssets files = hf_export_assets(conversion);
     checkpoint_assets_add_json(pool, &files, CONFIG_FILE, config_describe(conversion, tensors_list(conversion)->type));
     return files;
 }

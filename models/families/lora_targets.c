@@ -8,6 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "models/families/lora_tokens.h"
 #include "models/families/schemas/schema.h"
 
 enum { MAX_NAMES = 4 };
@@ -418,9 +419,11 @@ bool model_add_lora(Model *model, const LoraConfig *config, Error *error)
     selection.saved_parts = POOL_NEW(&selection.pool, unsigned, model->parameter_count);
     selection.is_saved = POOL_NEW(&selection.pool, bool, model->parameter_count);
     LoraModules modules;
-    bool ok = modules_select(&selection, &modules);
+    TrainableTokensList tokens;
+    bool ok = modules_select(&selection, &modules) &&
+              lora_tokens_select(model, &selection.schema, config, selection.is_saved, &tokens, error);
     if (ok)
-        lora_attach(model, config, modules, selection.is_saved);
+        lora_attach(model, config, modules, tokens, selection.is_saved);
     pool_free(&selection.pool);
     return ok;
 }

@@ -20,6 +20,7 @@ const Field lora_fields[] = {
     {LORA_FIELD(rank_pattern, FIELD_NODE)},
     {LORA_FIELD(alpha_pattern, FIELD_NODE)},
     {LORA_FIELD(modules_to_save, FIELD_NODE)},
+    {LORA_FIELD(trainable_token_indices, FIELD_NODE)},
     {LORA_FIELD(ensure_weight_tying, FIELD_BOOLEAN), .default_value = "false"},
     {0},
 };
@@ -91,7 +92,8 @@ static void matrices_add(Model *model, int unit, LoraModule *module, const LoraM
     module->b = model_add_parameter_to(model, unit, b);
 }
 
-void lora_attach(Model *model, const LoraConfig *config, LoraModules modules, const bool *is_saved)
+void lora_attach(Model *model, const LoraConfig *config, LoraModules modules, TrainableTokensList tokens,
+                 const bool *is_saved)
 {
     for (int i = 0; i < model->parameter_count; i++) {
         model->parameters[i].in_base = !is_saved[i];
@@ -102,9 +104,12 @@ void lora_attach(Model *model, const LoraConfig *config, LoraModules modules, co
     *lora = (Lora){
         .config = *config,
         .modules = {attached, modules.count},
+        .tokens = tokens,
         .base_parameter_count = model->parameter_count,
         .of_weight = POOL_NEW(model->pool, LoraModules, model->parameter_count),
     };
+    for (int i = 0; i < tokens.count; i++)
+        trainable_tokens_attach(model, &lora->tokens.items[i]);
     for (int i = 0; i < modules.count; i++) {
         LoraModule *module = &attached[i];
         *module = modules.items[i];

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/config/fields.h"
-#include "models/nn/model.h"
+#include "models/nn/trainable_tokens.h"
 
 enum { LORA_MAX_RANK = 4096 };
 
@@ -19,8 +19,9 @@ typedef struct {
     const Node *layers_to_transform; /* a layer's index, or a list of them */
     const Node *rank_pattern;        /* a map from regexes to numbers */
     const Node *alpha_pattern;
-    const Node *modules_to_save; /* a list of names; these modules train in full */
-    bool ensure_weight_tying;    /* a tied table in modules_to_save stays tied */
+    const Node *modules_to_save;         /* a list of names; these modules train in full */
+    const Node *trainable_token_indices; /* a list of ids, or a map from modules to lists */
+    bool ensure_weight_tying;            /* a tied table in modules_to_save stays tied */
 
     const Node *node; /* the whole map, for errors */
     /* PEFT passes over a name that matches nothing, so its adapters hold such names. In a recipe one is an error. */
@@ -58,14 +59,24 @@ typedef struct {
 
 typedef struct Lora {
     LoraConfig config;
-    LoraModules modules;      /* in the order of the weights and their parts */
-    int base_parameter_count; /* the As and Bs come after so many parameters */
+    LoraModules modules; /* in the order of the weights and their parts */
+    TrainableTokensList tokens;
+    int base_parameter_count; /* after so many parameters come the tokens' rows, and then the As and Bs */
     LoraModules *of_weight;   /* [base parameter] */
 } Lora;
 
 /* Adds each module's A and B to its unit, as MODULE.lora_A.weight and MODULE.lora_B.weight under our own name of the
  * module. Every other parameter becomes frozen and `in_base`, unless it `is_saved`. */
-void lora_attach(Model *model, const LoraConfig *config, LoraModules modules, const bool *is_saved);
+void lora_attach(Model *model, const LoraConfig *config, LoraModules modules, TrainableTokensList tokens,
+                 const bool *is_saved);
+
+/* Returns the model without its As and Bs, as far as its parameters go. */
+static inline Model model_without_adapter(const Model *model)
+{
+    Model base = *model;
+    base.parameter_count = model->lora ? model->lora->base_parameter_count : model->parameter_count;
+    return base;
+}
 
 /* Returns the modules that adapt a weight, which may be none. */
 static inline LoraModules lora_modules_of(const Model *model, Parameter weight)

@@ -5,6 +5,18 @@
 
 #include "core/config/json.h"
 
+static json_t *tokens_write(TrainableTokensList all)
+{
+    json_t *tables = json_object();
+    for (const TrainableTokens *tokens = all.items; tokens < all.items + all.count; tokens++) {
+        json_t *ids = json_array();
+        for (int64_t i = 0; i < tokens->ids.count; i++)
+            json_array_append_new(ids, json_integer(tokens->ids.ids[i]));
+        json_object_set_new(tables, tokens->module, ids);
+    }
+    return tables;
+}
+
 static json_t *identity_write(Pool *pool, const Model *model)
 {
     const Lora *lora = model->lora;
@@ -17,14 +29,15 @@ static json_t *identity_write(Pool *pool, const Model *model)
     for (int i = 0; i < lora->base_parameter_count; i++)
         if (!model->parameters[i].in_base)
             json_array_append_new(saved, json_string(model->parameters[i].parts[0].name));
-    return json_own(pool,
-                    json_pack("{s:o,s:o,s:o,s:o,s:b,s:f}", "modules_to_save", saved, "targets", names, "rank", ranks,
-                              "alpha", alphas, "use_rslora", lora->config.use_rslora, "dropout", lora->config.dropout));
+    return json_own(pool, json_pack("{s:o,s:o,s:o,s:o,s:b,s:f,s:o}", "modules_to_save", saved, "targets", names, "rank",
+                                    ranks, "alpha", alphas, "use_rslora", lora->config.use_rslora, "dropout",
+                                    lora->config.dropout, "trainable_token_indices", tokens_write(lora->tokens)));
 }
 
 const char *lora_first_difference(const Model *a, const Model *b)
 {
-    static const char *const keys[] = {"modules_to_save", "targets", "rank", "alpha", "use_rslora", "dropout", NULL};
+    static const char *const keys[] = {"modules_to_save",         "targets", "rank", "alpha", "use_rslora", "dropout",
+                                       "trainable_token_indices", NULL};
     Pool pool = {0};
     const json_t *of_a = identity_write(&pool, a);
     const json_t *of_b = identity_write(&pool, b);

@@ -65,7 +65,7 @@ static TestModel sizes_draw(Rng *rng, Family family, bool is_small)
 }
 
 /* The families are odd in number, so two rounds of seeds draw each of them with LoRA and without. */
-static const char *lora_draw(Pool *pool, Family family, int64_t seed)
+static const char *lora_draw(Pool *pool, Family family, TestModel model, int64_t seed)
 {
     if (!family.keys || seed % 2 == 0)
         return NULL;
@@ -78,8 +78,13 @@ static const char *lora_draw(Pool *pool, Family family, int64_t seed)
     Rng rng = rng_create("lora", seed);
     const char *keys = choices[rng_integer(&rng, 0, COUNT_OF(choices) - 1)];
     bool has_dropout = !family.has_experts && rng_one_in(&rng, 2);
-    return pool_format(pool, "rank: %d, alpha: 3, dropout: %g, %s", (int)rng_integer(&rng, 1, 9),
-                       has_dropout ? 0.2 : 0.0, keys);
+    int rank = (int)rng_integer(&rng, 1, 9);
+    if (!family.reads_prompts && rng_one_in(&rng, 2)) {
+        const char *ids = pool_format(pool, "[%d, 0, 1]", model.vocab_size - 1);
+        keys = pool_format(pool, "%s, trainable_token_indices: %s", keys,
+                           model.tied || rng_one_in(&rng, 2) ? ids : pool_format(pool, "{lm_head: %s}", ids));
+    }
+    return pool_format(pool, "rank: %d, alpha: 3, dropout: %g, %s", rank, has_dropout ? 0.2 : 0.0, keys);
 }
 
 static void problem_draw(Draw *draw, int64_t seed)
@@ -96,7 +101,7 @@ static void problem_draw(Draw *draw, int64_t seed)
         static const float bias_stds[] = {0.0f, 0.3f, 100.0f};
         model.router_bias_std = bias_stds[rng_integer(rng, 0, COUNT_OF(bias_stds) - 1)];
     }
-    model.lora_keys = lora_draw(draw->pool, family, seed);
+    model.lora_keys = lora_draw(draw->pool, family, model, seed);
     BatchShape batch = {0};
     batch.batch_size = rng_integer(rng, 1, is_long ? 2 : 6);
     batch.sequence_length = length_draw(draw, is_long);

@@ -7,6 +7,7 @@
 #include "models/weights/checkpoint/best_checkpoint.h"
 #include "models/weights/hub/hub.h"
 #include "models/weights/sources/adapter.h"
+#include "models/weights/sources/merged.h"
 
 /* As in every other program, a folder that holds both a model and a run stands for the model. */
 static bool path_names_export(Pool *pool, const char *path)
@@ -74,6 +75,20 @@ static bool checkpoint_model_open(Diff *diff, DiffSide *side, Error *error)
            processor_config_load(pool, &(Log){0}, &side->model, &side->source, NULL, &side->assets, error);
 }
 
+/* Beside a whole model that is no run, an adapter stands for its merge. */
+static bool adapter_merge(Diff *diff, DiffSide *side, const DiffSide *other, Error *error)
+{
+    const Session *session = diff->session;
+    ModelSource *source = &side->source;
+    if (!source->lora || other->source.lora || other->is_trained)
+        return true;
+    BaseChoice recorded = {.option = "minx-convert --base, and compare the result"};
+    return (source->base || source_open_base(diff->pool, session->log, recorded, source, error)) &&
+           source_match_weights(diff->pool, session->log, &side->model, source, error) &&
+           source_verify(diff->pool, session->log, &(World){.size = 1}, source, error) &&
+           source_merge(diff->pool, session->world->threads, source, &side->model, error);
+}
+
 bool diff_open_sides(Diff *diff, const char *const paths[2], Error *error)
 {
     DiffSide *sides = diff->sides;
@@ -93,6 +108,8 @@ bool diff_open_sides(Diff *diff, const char *const paths[2], Error *error)
     for (int i = 0; i < 2; i++)
         diff->has_models =
             diff->has_models && (sides[i].is_export || checkpoint_model_open(diff, &sides[i], &diff->damage));
+    for (int i = 0; i < 2; i++)
+        diff->has_models = diff->has_models && adapter_merge(diff, &sides[i], &sides[1 - i], &diff->damage);
     for (int i = 0; i < 2; i++) {
         if (sides[i].is_weights_only) {
             sides[i].source.config = sides[1 - i].source.config;

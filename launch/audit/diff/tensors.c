@@ -100,8 +100,7 @@ static int tensors_compare(const void *left, const void *right)
     return strcmp(a->name, b->name);
 }
 
-/* Checks the side's files, and lists its tensors. */
-static bool weights_open(const Session *session, DiffSide *side, bool with_moments, SliceList *tensors, Error *error)
+static bool files_check(const Session *session, DiffSide *side, Error *error)
 {
     Pool *pool = session->pool;
     ModelSource *source = &side->source;
@@ -115,7 +114,14 @@ static bool weights_open(const Session *session, DiffSide *side, bool with_momen
         ok = source_verify(pool, session->log, &(World){.size = 1}, source, error);
     else if (ok)
         ok = checkpoint_index(&(World){.size = 1}, &source->checkpoint, error);
-    if (!ok)
+    return ok;
+}
+
+/* Checks the side's files, unless merging has, and lists its tensors. */
+static bool weights_open(const Session *session, DiffSide *side, bool with_moments, SliceList *tensors, Error *error)
+{
+    Pool *pool = session->pool;
+    if (!side->source.merge && !files_check(session, side, error))
         return false;
     if (with_moments)
         return run_checkpoint_list_tensors(pool, side->checkpoint, tensors, error);

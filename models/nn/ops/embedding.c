@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "models/nn/ops.h"
+#include "models/nn/ops/trainable_tokens.h"
 #include "models/nn/sequence_parallel.h"
 #include "models/nn/tape.h"
 
@@ -91,9 +92,10 @@ typedef struct {
 static void embedding_backward(Pass *pass, const void *context)
 {
     const EmbeddingSaved *saved = context;
+    Tensor d_out = tape_gradient(pass, saved->out);
+    trainable_tokens_lookup_backward(pass, d_out, saved->table);
     if (pass_spec(pass, saved->table)->frozen)
         return;
-    Tensor d_out = tape_gradient(pass, saved->out);
     if (table_is_partitioned(pass, saved->table))
         d_out = sp_all_gather(pass, d_out);
     kernel_embedding_backward(pass->backend, &(EmbeddingBackwardArgs){
@@ -126,6 +128,7 @@ static Tensor lookup_and_reduce(Pass *pass, Parameter table, Tensor ids, int64_t
     Tensor partial = sp_partial_alloc(pass, out);
     table_lookup(pass, partial, table, ids);
     sp_reduce(pass, out, partial);
+    trainable_tokens_lookup(pass, out, table);
     pass->arena->used = arena_used;
     return out;
 }
@@ -140,6 +143,7 @@ static Tensor embedding_forward(Pass *pass, Parameter table, Tensor ids)
         saved.ids = sp_own_rows(pass, ids);
         saved.out = tape_output(pass, saved.ids, width);
         table_lookup(pass, saved.out, table, saved.ids);
+        trainable_tokens_lookup(pass, saved.out, table);
     }
     TAPE_RECORD(pass, embedding_backward, saved, saved.out);
     return saved.out;

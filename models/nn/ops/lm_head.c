@@ -2,6 +2,7 @@
  * tensor-parallel rank holds only its part of the vocabulary, as in Megatron's vocab-parallel cross-entropy. Training
  * does all of this in the backward pass, so that the logits are computed once. */
 #include "models/nn/ops/linear.h"
+#include "models/nn/ops/trainable_tokens.h"
 #include "models/nn/sequence_parallel.h"
 #include "models/nn/tape.h"
 
@@ -36,6 +37,7 @@ static Range chunk_at(const Pass *pass, Tensor x, int64_t row, int64_t vocab_siz
 static void logits_forward(Pass *pass, Tensor logits, Tensor x, Linear head)
 {
     linear_forward(pass, logits, x, head);
+    trainable_tokens_logits(pass, logits, x, head.weight);
     if (pass->logit_scale != 0.0f)
         kernel_dropout(pass->backend, &(DropoutArgs){.out = logits, .x = logits, .dropout.scale = pass->logit_scale});
 }
@@ -89,8 +91,8 @@ static bool adds_head_gradient(const Pass *pass, Linear head)
 }
 
 /* Adds the loss of all tokens, which is the same on every tensor-parallel rank. Unless `d_x` is absent, it also
- * computes all rows of that, and the head's own gradient. */
-static void loss_run(Pass *pass, Tensor own_x, Linear head, Tensor d_x)
+ * computes all rows of that, the head's own gradient, and `d_tokens`. */
+static void loss_run(Pass *pass, Tensor own_x, Linear head, Tensor d_x, TokenLogitGradient d_tokens)
 {
     bool wants_gradient = d_x.data != NULL;
     Tensor x = sp_all_gather(pass, own_x);
@@ -99,6 +101,7 @@ static void loss_run(Pass *pass, Tensor own_x, Linear head, Tensor d_x)
         Range chunk = chunk_at(pass, x, row, head_vocab_size(pass, head));
         Tensor rows = tensor_slice_rows(x, chunk);
         Tensor d_logits = chunk_loss(pass, rows, chunk, head, wants_gradient);
+        token_logit_gradient_take(pass, &d_tokens, chunk, d_logits);
         if (wants_gradient)
             linear_input_gradient(pass, tensor_slice_rows(d_x, chunk), d_logits, head.weight);
         if (wants_gradient && adds_head_gradient(pass, head)) {
@@ -122,14 +125,16 @@ static void head_backward(Pass *pass, const void *context)
     Tensor x = saved->x;
     if (!head_is_partitioned(pass, saved->head)) {
         Tensor all_d_x = pass_alloc(pass, sp_all_shape(pass, x), x.columns);
-        loss_run(pass, x, saved->head, all_d_x);
+        loss_run(pass, x, saved->head, all_d_x, (TokenLogitGradient){0});
         tape_accumulate(pass, x, sp_own_rows(pass, all_d_x));
         return;
     }
     Tensor d_x = pass_alloc(pass, x, x.columns);
     Tensor partial = sp_partial_alloc(pass, d_x);
-    loss_run(pass, x, saved->head, partial);
+    TokenLogitGradient d_tokens = token_logit_gradient_alloc(pass, x, saved->head.weight);
+    loss_run(pass, x, saved->head, partial, d_tokens);
     sp_reduce(pass, d_x, partial);
+    trainable_tokens_head_backward(pass, &d_tokens, d_x, x);
     tape_accumulate(pass, x, d_x);
 }
 
@@ -163,7 +168,7 @@ static HiddenStates head_forward(Pass *pass, Tensor x, Linear head)
         HeadSaved saved = {.x = x, .head = head};
         TAPE_RECORD(pass, head_backward, saved, {0});
     } else if (pass->mode == PASS_EVALUATE) {
-        loss_run(pass, x, head, (Tensor){0});
+        loss_run(pass, x, head, (Tensor){0}, (TokenLogitGradient){0});
     } else {
         out = hidden_states_of(logits_compute(pass, x, head));
         if (pass->inputs->hidden_state_indices.rows)

@@ -105,6 +105,9 @@ bool job_resolve_labels(Pool *pool, TrainJob *job, Error *error)
 Model job_pretrained_part(Pool *pool, const TrainJob *job)
 {
     Model part = job->source.lora ? job->model : model_without_adapter(&job->model);
+    /* A new adapter's tokens start from the source's rows, and come right after its parameters. */
+    if (job->model.lora && !job->source.lora)
+        part.parameter_count += part.lora->tokens.count;
     Model pretrained;
     if (!job->recipe.from || !vision_is_classifier(part.vision) ||
         !model_from_config(pool, job->source.config, &pretrained, &(Error){0}))

@@ -5,6 +5,7 @@
 
 #include "core/config/json.h"
 #include "models/families/lora_targets.h"
+#include "models/families/lora_tokens.h"
 #include "models/families/registry.h"
 #include "models/weights/hub/hub.h"
 #include "models/weights/sources/base_record.h"
@@ -93,6 +94,12 @@ static void frozen_table_adopt(Pool *pool, PeftAdapter *peft, const char *name)
     peft->frozen_table = name;
 }
 
+static void vocabulary_resize(Pool *pool, ModelSource *source, const Model *model, int64_t size)
+{
+    json_object_set_new(model->config, "vocab_size", json_integer(size));
+    source->config = json_to_node(pool, model->config, source->config);
+}
+
 /* Where the vocabulary was resized, PEFT saves the embedding and the head, and their rows then decide its size.
  * Whatever is wrong with the configs is reported when the model is built. */
 static void saved_tables_adopt(Pool *pool, ModelSource *source)
@@ -112,10 +119,34 @@ static void saved_tables_adopt(Pool *pool, ModelSource *source)
         if (table && spec->in_base)
             frozen_table_adopt(pool, source->peft, name);
     }
-    if (!rows || rows == model.vocab_size)
-        return;
-    json_object_set_new(model.config, "vocab_size", json_integer(rows));
-    source->config = json_to_node(pool, model.config, source->config);
+    if (rows && rows != model.vocab_size)
+        vocabulary_resize(pool, source, &model, rows);
+}
+
+/* Trainable tokens may lie beyond the base's vocabulary too, if the adapter has every row that the base lacks. */
+static bool vocabulary_adopt(Pool *pool, ModelSource *source, Error *error)
+{
+    Model base, model;
+    int64_t id_end = lora_tokens_id_end(source->lora);
+    bool grows = model_from_config(pool, source->config, &base, &(Error){0}) && id_end > base.vocab_size;
+    if (grows)
+        vocabulary_resize(pool, source, &base, id_end);
+    saved_tables_adopt(pool, source);
+    if (!grows)
+        return true;
+    if (!source_build_model(pool, source, &model, error))
+        return false;
+    Range lacking = {base.vocab_size, model.vocab_size - base.vocab_size};
+    for (Parameter table = {0}; table.index < model.parameter_count; table.index++) {
+        const ParameterSpec *spec = &model.parameters[table.index];
+        const TrainableTokens *tokens = trainable_tokens_of(&model, table);
+        if (spec->is_vocab_table && spec->in_base && !(tokens && token_ids_cover(tokens->ids, lacking)))
+            return FAIL_NODE(source->lora->trainable_token_indices, error,
+                             "goes beyond the base's %lld rows, but does not give %s every row up to %lld; save the "
+                             "adapter with save_embedding_layers=True",
+                             (long long)base.vocab_size, spec->parts[0].name, (long long)model.vocab_size - 1);
+    }
+    return true;
 }
 
 bool source_open_base(Pool *pool, Log *log, BaseChoice choice, ModelSource *source, Error *error)
@@ -139,9 +170,7 @@ bool source_open_base(Pool *pool, Log *log, BaseChoice choice, ModelSource *sour
     source->base = base;
     if (!source->config)
         source->config = base->config;
-    if (source->peft)
-        saved_tables_adopt(pool, source);
-    return true;
+    return !source->peft || vocabulary_adopt(pool, source, error);
 }
 
 bool source_build_model(Pool *pool, const ModelSource *source, Model *model, Error *error)

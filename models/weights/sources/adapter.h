@@ -27,14 +27,6 @@ MUST_CHECK bool source_open_base(Pool *pool, Log *log, BaseChoice choice, ModelS
 /* Builds the model of an open source, with its adapter if it is one. */
 MUST_CHECK bool source_build_model(Pool *pool, const ModelSource *source, Model *model, Error *error);
 
-/* Returns the model without its As and Bs, as far as its parameters go. */
-static inline Model model_without_adapter(const Model *model)
-{
-    Model base = *model;
-    base.parameter_count = model->lora ? model->lora->base_parameter_count : model->parameter_count;
-    return base;
-}
-
 /* Returns an adapter's base, and any other source itself. */
 static inline const ModelSource *source_base(const ModelSource *source)
 {

@@ -4,31 +4,35 @@
 
 #include <string.h>
 
+#include "models/nn/weights.h"
+
 enum { CHUNK_FLOATS = 4 * MIB };
 
 const Model *added_rows_match(Pool *pool, const Model *model, ModelSource *source)
 {
     AddedRows *added = &source->added_rows;
-    Model *stored = POOL_NEW(pool, Model, 1);
-    *stored = *model;
+    bool starts_tokens = !source->lora && model->lora && model->lora->tokens.count;
+    if (!added->missing && !added->averaged.count && !starts_tokens)
+        return model;
+    Model *whole = POOL_NEW(pool, Model, 1), *stored = POOL_NEW(pool, Model, 1);
+    *whole = *stored = *model;
+    added->model = whole;
     stored->vocab_size -= added->missing;
     stored->parameters = POOL_NEW(pool, ParameterSpec, model->parameter_count);
-    added->tables = (StringList){0};
     for (int i = 0; i < model->parameter_count; i++) {
-        ParameterSpec *spec = &stored->parameters[i];
-        *spec = model->parameters[i];
-        if (!spec->is_vocab_table)
-            continue;
-        spec->parts[0].rows -= added->missing;
-        POOL_APPEND(pool, added->tables.items, added->tables.count, spec->parts[0].name);
+        stored->parameters[i] = model->parameters[i];
+        if (model->parameters[i].is_vocab_table)
+            stored->parameters[i].parts[0].rows -= added->missing;
     }
     return stored;
 }
 
-/* Sets `mean` to that of the first `count` rows of a table, in the slice's columns. */
-static bool rows_average(const ModelSource *files, Slice table, int64_t count, float *mean, Error *error)
+/* Sets `mean` to that of a table's old rows, in the slice's columns. */
+static bool rows_average(const ModelSource *files, AddedRows added, Slice table, float *mean, Error *error)
 {
     Pool pool = {0};
+    int64_t count = added.averaged.first;
+    table.global_rows -= added.missing;
     int64_t columns = table.values.columns;
     int64_t chunk_rows = min_i64(count, ceil_div(CHUNK_FLOATS, columns));
     double *sums = POOL_NEW(&pool, double, columns);
@@ -62,38 +66,79 @@ static void rows_fill(Pool *pool, Backend *backend, const Slice *slice, Range ro
     }
 }
 
-static bool table_read(const ModelSource *files, AddedRows added, Backend *backend, const Slice *slice, Error *error)
+/* Reads a slice of a table with zeros for the rows that the files lack. */
+static bool padded_read(const ModelSource *files, AddedRows added, Backend *backend, const Slice *slice, Error *error)
 {
     Pool pool = {0};
     Slice stored = *slice;
     stored.global_rows -= added.missing;
     stored.values.rows = range_intersect(slice_rows(slice), (Range){0, stored.global_rows}).count;
-    bool ok = !stored.values.rows || source_read(files, backend, (SliceList){&stored, 1}, error);
+    Range missing = range_intersect(slice_rows(slice), (Range){stored.global_rows, added.missing});
+    rows_fill(&pool, backend, slice, missing, POOL_NEW(&pool, float, slice->values.columns));
+    pool_free(&pool);
+    return !stored.values.rows || source_read(files, backend, (SliceList){&stored, 1}, error);
+}
 
-    float *row = POOL_NEW(&pool, float, slice->values.columns);
-    rows_fill(&pool, backend, slice, range_intersect(slice_rows(slice), (Range){stored.global_rows, added.missing}),
-              row);
-    Range averaged = range_intersect(slice_rows(slice), added.averaged);
-    ok = ok && (!averaged.count || rows_average(files, stored, added.averaged.first, row, error));
-    rows_fill(&pool, backend, slice, averaged, row);
+/* Fills a slice, whose rows stand for those of `table` that the runs say. */
+static bool runs_read(const ModelSource *files, AddedRows added, const ParameterSpec *table, TokenRuns runs,
+                      Backend *backend, const Slice *slice, Error *error)
+{
+    Pool pool = {0};
+    Slice of_table = *slice;
+    of_table.name = pool_format(&pool, WEIGHTS_GROUP "/%s", table->parts[0].name);
+    of_table.global_rows = table->parts[0].rows;
+    float *mean = NULL;
+    bool ok = true;
+    for (const TokenRun *run = runs.items; ok && run < runs.items + runs.count; run++) {
+        Range rows = range_intersect(run->rows, slice_rows(slice));
+        if (!rows.count)
+            continue;
+        of_table.first_row = run->first_id + rows.first - run->rows.first;
+        of_table.values = slice_view(slice, rows, slice_columns(slice));
+        Range averaged = range_intersect(slice_rows(&of_table), added.averaged);
+        ok = padded_read(files, added, backend, &of_table, error);
+        if (ok && averaged.count && !mean) {
+            mean = POOL_NEW(&pool, float, slice->values.columns);
+            ok = rows_average(files, added, of_table, mean, error);
+        }
+        if (mean)
+            rows_fill(&pool, backend, &of_table, averaged, mean);
+    }
     pool_free(&pool);
     return ok;
 }
 
+static bool slice_is_of(const Slice *slice, const ParameterSpec *spec)
+{
+    return strcmp(strchr(slice->name, '/') + 1, spec->parts[0].name) == 0;
+}
+
+static bool slice_read(const ModelSource *files, AddedRows added, Backend *backend, Slice *slice, Error *error)
+{
+    const Model *model = added.model;
+    for (Parameter table = {0}; table.index < model->parameter_count; table.index++) {
+        const ParameterSpec *spec = &model->parameters[table.index];
+        if (!spec->is_vocab_table)
+            continue;
+        /* The base must keep its stored values, and no pass uses its rows for these tokens. */
+        if (slice_is_of(slice, spec) && spec->in_base)
+            return padded_read(files, added, backend, slice, error);
+        if (slice_is_of(slice, spec))
+            return runs_read(files, added, spec, (TokenRuns){&(TokenRun){{0, slice->global_rows}}, 1}, backend, slice,
+                             error);
+        const TrainableTokens *tokens = files->lora ? NULL : trainable_tokens_of(model, table);
+        if (tokens && slice_is_of(slice, &model->parameters[tokens->rows.index]))
+            return runs_read(files, added, spec, tokens->runs, backend, slice, error);
+    }
+    return source_read(files, backend, (SliceList){slice, 1}, error);
+}
+
 bool added_rows_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error)
 {
-    Pool pool = {0};
     ModelSource files = *source;
     files.added_rows = (AddedRows){0};
-    SliceList others = {0};
     bool ok = true;
-    for (const Slice *slice = slices.items; ok && slice < slices.items + slices.count; slice++) {
-        if (string_list_contains(source->added_rows.tables, strchr(slice->name, '/') + 1))
-            ok = table_read(&files, source->added_rows, backend, slice, error);
-        else
-            POOL_APPEND(&pool, others.items, others.count, *slice);
-    }
-    ok = ok && source_read(&files, backend, others, error);
-    pool_free(&pool);
+    for (int i = 0; ok && i < slices.count; i++)
+        ok = slice_read(&files, source->added_rows, backend, &slices.items[i], error);
     return ok;
 }

@@ -1,10 +1,11 @@
-/* The rows that added tokens bring to a source's embedding and LM head. */
+/* The rows that added tokens bring to a source's embedding and LM head, and the first values of a new adapter's
+ * trainable tokens. */
 #pragma once
 
 #include "models/weights/sources/source.h"
 
-/* Returns the model as the source's files have it, without the rows that they lack. It also notes the names of the
- * tables in the source. */
+/* Returns the model as the source's files have it, without the rows that they lack. It also notes the model in the
+ * source. */
 const Model *added_rows_match(Pool *pool, const Model *model, ModelSource *source);
 
 /* source_read for a source that has added rows. */

@@ -46,6 +46,16 @@ PeftTensors peft_tensors_list(Pool *pool, const Model *model)
         for (int i = 0; i < COUNT_OF(tensors); i++)
             POOL_APPEND(pool, list.items, list.count, tensors[i]);
     }
+    for (int i = 0; i < model->lora->tokens.count; i++) {
+        const TrainableTokens *tokens = &model->lora->tokens.items[i];
+        const ParameterSpec *spec = &model->parameters[tokens->rows.index];
+        PeftTensor rows = {.name = trainable_tokens_name(pool, tokens->module),
+                           .parts = {spec->parts[0]},
+                           .rows = spec->parts[0].rows,
+                           .columns = spec->columns,
+                           .interleaved = 1};
+        POOL_APPEND(pool, list.items, list.count, rows);
+    }
     return list;
 }
 
@@ -59,7 +69,7 @@ StoredTensor peft_tensor_stored_shape(const PeftTensor *tensor)
 /* Older releases, and a plain state_dict, keep the adapter's name and the wrapper of a saved module. */
 static const char *name_modernize(Pool *pool, const char *name)
 {
-    static const char *const dropped_words[] = {".default.", ".modules_to_save."};
+    static const char *const dropped_words[] = {".default.", ".modules_to_save.", ".token_adapter.base_layer."};
     if (strncmp(name, PEFT_PREFIX, strlen(PEFT_PREFIX)) == 0)
         name += strlen(PEFT_PREFIX);
     for (int i = 0; i < COUNT_OF(dropped_words); i++) {
@@ -174,17 +184,36 @@ static bool tensor_match(Matching *matching, int index)
     PeftReader *reader = matching->reader;
     const PeftTensor *tensor = &reader->tensors.items[index];
     const LoraModule *module = tensor->module;
+    for (int i = 0; i < parameter_part_count(tensor->parts); i++)
+        json_object_set_new(reader->by_part, tensor->parts[i].name, json_integer(index));
+    if (!module)
+        return block_add(matching, &reader->blocks[index], peft_tensor_stored_shape(tensor), (Block){.interleaved = 1});
     const char *part = matching->model->parameters[module->weight.index].parts[module->parts.first].name;
     const HfTensor *weight = &reader->schema.tensors[schema_tensors_of_part(&reader->schema, part).first];
     if (module->is_parameter && weight->transposed)
         return FAIL_NODE(matching->model->lora->config.target_parameters, matching->error,
                          "matches %s, which MINX can adapt only through target_modules", weight->name);
-    for (int i = 0; i < parameter_part_count(tensor->parts); i++)
-        json_object_set_new(reader->by_part, tensor->parts[i].name, json_integer(index));
     if (weight->piece_count && tensor_file_find(matching->file, piece_name(matching->pool, weight, tensor)))
         return pieces_match(matching, tensor, weight, &reader->blocks[index]);
     return block_add(matching, &reader->blocks[index], peft_tensor_stored_shape(tensor),
                      (Block){.interleaved = tensor->interleaved});
+}
+
+/* Where PEFT saves whole tables, a tied head repeats the embedding's trainable tokens. PEFT never loads that copy. */
+static void tied_tokens_claim(Matching *matching)
+{
+    const Schema *schema = &matching->reader->schema;
+    TrainableTokensList all = matching->model->lora->tokens;
+    for (const TrainableTokens *tokens = all.items; tokens < all.items + all.count; tokens++) {
+        const char *table = matching->model->parameters[tokens->table.index].parts[0].name;
+        StringList tied = schema->tensors[schema_tensors_of_part(schema, table).first].tied_names;
+        for (int i = 0; i < tied.count; i++) {
+            const char *name = trainable_tokens_name(matching->pool, weight_module_name(matching->pool, tied.items[i]));
+            const StoredTensor *copy = tensor_file_find(matching->file, name);
+            if (copy)
+                matching->claimed[copy - matching->file->tensors] = true;
+        }
+    }
 }
 
 /* Matches the tensors that are no A or B with the modules that are saved in full. */
@@ -247,6 +276,7 @@ bool peft_reader_open(Pool *pool, const Model *model, const Schema *schema, cons
     for (int i = 0; i < tensors.count; i++)
         if (!tensor_match(&matching, i))
             return false;
+    tied_tokens_claim(&matching);
     return saved_modules_match(&matching);
 }
 

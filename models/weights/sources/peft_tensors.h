@@ -8,10 +8,10 @@
 /* In PEFT's files every name starts with this. */
 #define PEFT_PREFIX "base_model.model."
 
-/* One A or B. Its rows and columns are counted as we hold it. */
+/* One A or B, or a table's trainable tokens. Its rows and columns are counted as we hold it. */
 typedef struct {
-    const char *name; /* without PEFT_PREFIX */
-    const LoraModule *module;
+    const char *name;                     /* without PEFT_PREFIX */
+    const LoraModule *module;             /* NULL for tokens */
     ParameterPart parts[MAX_FUSED_PARTS]; /* ours, which lie in it one below another */
     int64_t rows, columns;
     bool is_b;
@@ -25,7 +25,7 @@ typedef struct {
     int count;
 } PeftTensors;
 
-/* Lists the A and the B of each of a model's modules. */
+/* Lists the A and the B of each of a model's modules, and its trainable tokens. */
 PeftTensors peft_tensors_list(Pool *pool, const Model *model);
 
 /* Returns the name and the shape that a tensor has in PEFT's files. */

@@ -7,6 +7,7 @@
 #include "models/weights/sources/adapter.h"
 #include "models/weights/sources/added_rows.h"
 #include "models/weights/sources/hf_loader.h"
+#include "models/weights/sources/merged.h"
 #include "models/weights/sources/source.h"
 
 /* Reads each slice from the adapter's own files, or from its base. */
@@ -29,7 +30,9 @@ static bool adapter_read(const ModelSource *source, Backend *backend, SliceList 
 
 bool source_read(const ModelSource *source, Backend *backend, SliceList slices, Error *error)
 {
-    if (source->added_rows.missing || source->added_rows.averaged.count)
+    if (source->merge)
+        return merged_read(source->merge, backend, slices, error);
+    if (source->added_rows.model)
         return added_rows_read(source, backend, slices, error);
     if (source->lora)
         return adapter_read(source, backend, slices, error);

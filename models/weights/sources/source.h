@@ -17,9 +17,9 @@
 
 /* What added tokens do to the rows of a source's vocabulary tables. Whoever adds them sets this before matching. */
 typedef struct {
-    int64_t missing;   /* the files lack this many of the model's last rows, which read as zeros */
-    Range averaged;    /* these read as the mean of all rows before them, whether the files have them or not */
-    StringList tables; /* the tables' names, which matching finds */
+    int64_t missing;    /* the files lack this many of the model's last rows, which read as zeros */
+    Range averaged;     /* outside LoRA's base these read as the mean of all rows before them, stored or not */
+    const Model *model; /* matching sets it, if a read needs more than the files hold */
 } AddedRows;
 
 typedef struct {
@@ -44,6 +44,8 @@ typedef struct ModelSource {
     PeftAdapter *peft; /* also NULL for a checkpoint */
     const struct ModelSource
         *base; /* source_open_base sets it; without it only the adapter's own tensors can be read */
+
+    struct Merge *merge; /* NULL unless the source is an adapter that is merged into its base */
 
     /* source_match_weights sets the rest. */
     const Model *model;              /* as the files have it */

@@ -1,4 +1,6 @@
 /* `model.add_tokens`. tests/peers/added_tokens.py compares the exports with transformers'. */
+#include <stdlib.h>
+
 #include "tests/launch/support/exported.h"
 
 #define EMBEDDING "model.embed_tokens.weight"
@@ -91,6 +93,94 @@ Test(add_tokens, a_run_has_the_same_bits_on_other_layouts_across_a_resume_and_in
     expect_same_end("run", "fork");
     expect_exit(shell_run(TRAIN "--set 'model.add_tokens=[\"<|im_end|>\", \"<|im_start|>\", \"<|a|>\"]'"), 2,
                 "model.add_tokens was different");
+}
+
+#define LORA TRAIN "--set 'model.lora={rank: 2, targets: [v_proj]}' "
+
+Test(add_tokens, under_lora_only_the_listed_rows_train)
+{
+    shell_ok(LORA "&& minx-convert run out --to hf");
+    shell_ok(LORA "--set curriculum.0.learning_rate=1e-30 --set output=still && minx-convert still start --to hf");
+    for (const char *const *name = (const char *[]){EMBEDDING, HEAD, NULL}; *name; name++) {
+        Matrix old = matrix_read("base", *name), start = matrix_read("start", *name), end = matrix_read("out", *name);
+        cr_expect(matrix_rows_equal(old, start, (Range){0, OLD_IDS}));
+        expect_mean_rows(start, old, (Range){OLD_IDS, 3});
+        cr_expect(matrix_rows_equal(old, end, (Range){0, OLD_IDS - 1}));
+        /* No token comes after <|endoftext|>, so only its row in the head has a gradient. */
+        for (int64_t row = strcmp(*name, HEAD) == 0 ? OLD_IDS - 1 : OLD_IDS; row < end.rows; row++)
+            cr_expect(!matrix_rows_equal(start, end, (Range){row, 1}), "%s keeps row %lld", *name, (long long)row);
+    }
+    shell_ok("minx-audit verify run && minx-audit replay run --from 0 && minx-audit replay run --from 2");
+    expect_exit(shell_run(TRAIN "--set model.from=run --set output=more --set 'model.add_tokens=[\"<|b|>\"]'"), 2,
+                "has tokens that the adapter");
+}
+
+/* The tokens lie on both tensor ranks, and the new ones reach beyond the last panel of the base's table. */
+static const char *many_tokens(void)
+{
+    const char *list = "'<|im_start|>', '<|im_end|>', h, o, '<|a|>'";
+    for (int i = 0; i < 32; i++)
+        list = pool_format(test_pool(), "%s, <%d>", list, i);
+    return pool_format(test_pool(), "--set \"model.add_tokens=[%s]\" ", list);
+}
+
+Test(add_tokens, under_lora_no_layout_changes_a_bit)
+{
+    static const char *const cases[][2] = {
+        {"llama", "{tensor: 2, sequence: true, shard: full, recompute: selective}"},
+        {"qwen2", "{tensor: 2, sequence: false, pipeline: 2, recompute: full}"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        base_with_tokenizer_create(cases[i][0]);
+        shell_ok("rm -rf run four && " LORA "%s", many_tokens());
+        shell_ok("mpirun -n 4 " LORA "%s --set output=four --set 'parallel=%s' --stop-after 2", many_tokens(),
+                 cases[i][1]);
+        shell_ok(LORA "%s --set output=four", many_tokens());
+        expect_same_end("run", "four");
+    }
+}
+
+static json_t *reply_of(const char *launcher, const char *arguments)
+{
+    ShellRun run = shell_ok("%s minx-generate %s --prompt '<|a|><31>ho' --max-tokens 3 --json", launcher, arguments);
+    return json_parse_or_fail(run.out);
+}
+
+Test(add_tokens, under_lora_a_container_needs_no_rows_for_them)
+{
+    shell_ok("minx-convert base box --to container --dtype int8");
+    shell_ok(LORA "%s --set model.from=box && minx-convert run out --to hf", many_tokens());
+    shell_ok("mpirun -n 2 " LORA "%s --set model.from=box --set output=two --set parallel.shard=full", many_tokens());
+    expect_same_end("run", "two");
+    json_t *reply = reply_of("", "run");
+    cr_expect(json_equal(json_at(reply, "logprobs"), json_at(reply_of("mpirun -n 2", "run"), "logprobs")));
+    cr_expect_float_eq(NUMBER_AT(reply, "logprobs.2"), NUMBER_AT(reply_of("", "out"), "logprobs.2"), 1e-4);
+}
+
+Test(add_tokens, under_lora_a_streamed_table_needs_no_rows_for_them)
+{
+    shell_ok(TRAIN "--stop-after 1 --set output=wide --set tokenizer=base --set curriculum.0.sequence_length=72 "
+                   "--set 'model={config: {model_type: llama, vocab_size: 257, hidden_size: 2048, head_dim: 4, "
+                   "intermediate_size: 4, num_hidden_layers: 1, num_attention_heads: 1}}' && "
+                   "minx-convert wide box --to container");
+    shell_ok(LORA "%s --set model.from=box --stop-after 1", many_tokens());
+    const char *refusal = shell_run("minx-generate run --prompt '<|a|><31>ho' --max-tokens 3 --memory-budget 1MiB").err;
+    const char *smallest = strstr(refusal, "works is --memory-budget ");
+    cr_assert(smallest, "%s", refusal);
+    long budget = strtol(smallest + strlen("works is --memory-budget "), NULL, 10);
+    json_t *streamed = reply_of("", pool_format(test_pool(), "run --events events --memory-budget %ldMiB", budget));
+    cr_expect(json_equal(json_at(streamed, "logprobs"), json_at(reply_of("", "run"), "logprobs")));
+    cr_expect(!strstr(text_get("events").bytes, "\"read_each_pass\": 0"), "nothing was streamed");
+}
+
+Test(add_tokens, under_lora_a_gpu_has_the_same_bits_and_nearly_so_in_fast_numerics)
+{
+    shell_ok(LORA "--stop-after 2");
+    shell_emulate_gpus("0");
+    shell_ok(LORA "--stop-after 2 --set output=exact --set numerics=exact");
+    shell_ok(LORA "--stop-after 2 --set output=fast --set numerics=fast");
+    expect_same_end("run", "exact");
+    cr_expect_float_eq(NUMBER_AT(run_metrics("fast"), "1.loss"), NUMBER_AT(run_metrics("run"), "1.loss"), 0.1);
 }
 
 Test(add_tokens, a_plan_for_another_machine_counts_every_token_as_new)

@@ -40,7 +40,8 @@ static void adapter_add(Model *model, const LoraConfig *config)
         {.name = "first", .parts = {0, 1}, .rank = 3, .alpha = 1.5},
         {.name = "last", .parts = {parts - 1, 1}, .rank = 2, .alpha = 1.0},
     };
-    lora_attach(model, config, (LoraModules){modules, parts > 1 ? 2 : 1}, (const bool[]){false});
+    lora_attach(model, config, (LoraModules){modules, parts > 1 ? 2 : 1}, (TrainableTokensList){0},
+                (const bool[]){false});
     model->parameters[weight.index].in_base = false;
     for (int i = 0; i < model->parameter_count; i++)
         model->parameters[i].init_std = 0.5f;
@@ -326,6 +327,18 @@ Test(gradients, lora_on_a_router_and_its_experts_matches_finite_differences)
     problem.model.config_keys = "model_type: mixtral, num_local_experts: 2, num_experts_per_tok: 2";
     problem.model.lora_keys = "rank: 2, alpha: 7, alpha_pattern: {gate.weight: 20}";
     model_check(problem);
+}
+
+Test(gradients, trainable_tokens_match_finite_differences)
+{
+    static const char *const indices[] = {"{embed_tokens: [9, 10, 3, 4, 5, 7], lm_head: [6, 2, 3]}", "[5, 1, 2, 0]"};
+    for (int tied = 0; tied <= 1; tied++) {
+        TestProblem problem = {.model = tiny, .batch = {.batch_size = 2, .sequence_length = 6}, .seed = 1};
+        problem.model.tied = tied;
+        problem.model.lora_keys =
+            pool_format(test_pool(), "rank: 1, targets: [v_proj], trainable_token_indices: %s", indices[tied]);
+        model_check(problem);
+    }
 }
 
 Test(gradients, shared_parameters_and_two_streams_match_finite_differences)
