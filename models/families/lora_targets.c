@@ -99,6 +99,7 @@ static void candidates_list(Selection *selection)
 typedef struct {
     const char *suffix;
     pcre2_code *regex;
+    bool *hit_limit; /* set once the regex has backtracked too much, after which it is not run again */
 } NamePattern;
 
 static void regex_free(void *regex)
@@ -111,7 +112,8 @@ static bool regex_compile(Selection *selection, const Node *node, const char *te
     int status = 0;
     PCRE2_SIZE offset = 0;
     *pattern = (NamePattern){.regex = pcre2_compile((PCRE2_SPTR)text, PCRE2_ZERO_TERMINATED,
-                                                    PCRE2_ANCHORED | PCRE2_ENDANCHORED, &status, &offset, NULL)};
+                                                    PCRE2_ANCHORED | PCRE2_ENDANCHORED, &status, &offset, NULL),
+                             .hit_limit = POOL_NEW(&selection->pool, bool, 1)};
     pool_defer(&selection->pool, regex_free, pattern->regex);
     PCRE2_UCHAR reason[256];
     pcre2_get_error_message(status, reason, sizeof reason);
@@ -124,9 +126,12 @@ static bool pattern_matches(NamePattern pattern, const char *name)
         int64_t start = (int64_t)strlen(name) - (int64_t)strlen(pattern.suffix);
         return start >= 0 && strcmp(name + start, pattern.suffix) == 0 && (!start || name[start - 1] == '.');
     }
+    if (*pattern.hit_limit)
+        return false;
     pcre2_match_data *data = pcre2_match_data_create(1, NULL);
     int status = pcre2_match(pattern.regex, (PCRE2_SPTR)name, PCRE2_ZERO_TERMINATED, 0, 0, data, NULL);
     pcre2_match_data_free(data);
+    *pattern.hit_limit = status < PCRE2_ERROR_NOMATCH;
     return status >= 0;
 }
 
@@ -169,8 +174,11 @@ typedef bool PatternApply(Selection *selection, const Node *node, NamePattern pa
 static bool pattern_apply(Selection *selection, const Node *node, NamePattern pattern, PatternApply *apply)
 {
     bool matched = false;
-    return apply(selection, node, pattern, &matched) &&
-           (matched || selection->config->ignores_unmatched || nothing_matched(selection, node));
+    if (!apply(selection, node, pattern, &matched))
+        return false;
+    if (pattern.regex && *pattern.hit_limit)
+        return FAIL_NODE(node, selection->error, "backtracks too much on the modules' names; simplify it");
+    return matched || selection->config->ignores_unmatched || nothing_matched(selection, node);
 }
 
 static bool names_apply(Selection *selection, const Node *list, PatternApply *apply)

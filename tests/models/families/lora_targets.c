@@ -96,6 +96,7 @@ Test(lora_targets, what_cannot_be_obeyed_is_refused_by_name)
         {"model_type: gpt2", "{targets: [q_proj]}", "c_attn, c_proj or c_fc"},
         {LLAMA, "{targets: q_proj}", "write a list, such as [q_proj]"},
         {LLAMA, "{targets: '('}", "is not a regular expression"},
+        {LLAMA, "{targets: '(.*.*)*[XY]'}", "backtracks too much"},
         {LLAMA, "{targets: []}", "matches no module"},
         {LLAMA, "{targets: [lm_head]}", "matches lm_head, but only"},
         {LLAMA, "{layers_to_transform: 2}", "layers_to_transform"},

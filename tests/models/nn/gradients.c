@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "core/math/rng.h"
-#include "models/nn/lora.h"
 #include "models/nn/ops.h"
+#include "models/nn/ops/lora.h"
 #include "models/nn/tape.h"
 #include "tests/support/model_fixture.h"
 #include "tests/support/suite.h"
@@ -283,6 +283,16 @@ Test(gradients, lora_matches_finite_differences)
     lora_check(fused, 0.3, 4);
     lora_check(row_parallel, 0.0, 2);
     lora_check(row_parallel, 0.3, 2);
+}
+
+Test(gradients, each_lora_module_has_its_own_dropout_mask)
+{
+    ParameterSpec fused = {{{"q", 6}, {"v", 4}}, WIDTH, COLUMN_PARALLEL};
+    OpFixture *op = op_open(linear_forward, fused, &(LoraConfig){.dropout = 0.3});
+    op->pass.mode = PASS_TRAIN;
+    LoraSaved saved = lora_alloc(&op->pass, op->in.tensors[0], weight);
+    cr_expect_neq(saved.dropouts[0].key, saved.dropouts[1].key);
+    cr_expect_float_eq(saved.dropouts[1].threshold, 0.3 * 0x1p32, 1);
 }
 
 static double model_objective(void *subject)
