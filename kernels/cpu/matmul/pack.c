@@ -86,6 +86,8 @@ void VECTOR_NAME(panels_pack_transposed)(float *panels, int64_t panel_floats, Te
                 rows[i] = *(const Side *)(square + i * b.stride);
             square_transpose(columns + k * TILE_COLUMNS, rows);
         }
+        for (; j >= b.rows && k < b.columns; k++)
+            *(Side *)(columns + k * TILE_COLUMNS) = (Side){0};
         for (; k < b.columns; k++)
             for (int64_t i = 0; i < SQUARE; i++)
                 columns[k * TILE_COLUMNS + i] = j + i < b.rows ? float_row(b, j + i)[k] : 0.0f;

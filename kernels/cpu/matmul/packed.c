@@ -59,9 +59,16 @@ static void slab_pack(float *panels, const MatmulArgs *piece, Range columns, con
     }
 }
 
-/* Takes one tile through a slab. Its result goes to `out`, or without one stays on the stack. */
-__attribute__((noinline)) static void tile_run(const LeafRuns *slab, const Operand *rows, const float *panel,
-                                               float *stack, float *out, int64_t out_stride, bool accumulates)
+/* Where a tile's result goes. Without a corner it stays on the stack. */
+typedef struct {
+    float *corner;
+    int64_t stride;
+    bool accumulates;
+} TileOutput;
+
+/* Takes one tile through a slab. */
+static ALWAYS_INLINE void tile_run(const LeafRuns *slab, const Operand *rows, const float *panel, float *stack,
+                                   const TileOutput *out, bool is_narrow)
 {
     Operand a = *rows;
     a.step = 1;
@@ -73,7 +80,10 @@ __attribute__((noinline)) static void tile_run(const LeafRuns *slab, const Opera
     else
         tile_load(&tile, stack + (int64_t)slab->runs->level * TILE_FLOATS, TILE_COLUMNS);
     for (const LeafRun *run = slab->runs;; run++) {
-        tile_multiply(&tile, &a, run->inner, panel, TILE_COLUMNS);
+        if (is_narrow)
+            tile_multiply_narrow(&tile, &a, run->inner, panel);
+        else
+            tile_multiply(&tile, &a, run->inner, panel, TILE_COLUMNS);
         panel += run->inner.count * TILE_COLUMNS;
         float *saved = stack + (int64_t)run->level * TILE_FLOATS;
         for (int merge = 0; run->ends_leaf && merge < run->merges; merge++) {
@@ -81,9 +91,9 @@ __attribute__((noinline)) static void tile_run(const LeafRuns *slab, const Opera
             tile_add(&tile, saved, TILE_COLUMNS);
         }
         if (run == last) {
-            if (out && accumulates)
-                tile_add(&tile, out, out_stride);
-            tile_store(&tile, out ? out : saved, out ? out_stride : TILE_COLUMNS);
+            if (out->corner && out->accumulates)
+                tile_add(&tile, out->corner, out->stride);
+            tile_store(&tile, out->corner ? out->corner : saved, out->corner ? out->stride : TILE_COLUMNS);
             return;
         }
         if (run->ends_leaf) {
@@ -91,6 +101,19 @@ __attribute__((noinline)) static void tile_run(const LeafRuns *slab, const Opera
             tile_clear(&tile);
         }
     }
+}
+
+/* These are functions of their own, so that nothing competes with the tile for registers. */
+__attribute__((noinline)) static void wide_tile_run(const LeafRuns *slab, const Operand *rows, const float *panel,
+                                                    float *stack, const TileOutput *out)
+{
+    tile_run(slab, rows, panel, stack, out, false);
+}
+
+__attribute__((noinline)) static void narrow_tile_run(const LeafRuns *slab, const Operand *rows, const float *panel,
+                                                      float *stack, const TileOutput *out)
+{
+    tile_run(slab, rows, panel, stack, out, true);
 }
 
 typedef struct {
@@ -125,8 +148,12 @@ static void slab_multiply(const SlabMatmul *matmul)
             a.ahead = float_row(matmul->a, i + TILE_ROWS + j / TILE_COLUMNS % TILE_ROWS);
             for (int64_t row = 0; matmul->is_last && row < TILE_ROWS; row++)
                 floats_prefetch(corner + row * out.stride, TILE_COLUMNS);
-            tile_run(slab, &a, matmul->panels + j * slab->inner, stack, matmul->is_last && whole ? corner : NULL,
-                     out.stride, matmul->accumulates);
+            TileOutput output = {matmul->is_last && whole ? corner : NULL, out.stride, matmul->accumulates};
+            const float *panel = matmul->panels + j * slab->inner;
+            if (out.columns - j > LANES)
+                wide_tile_run(slab, &a, panel, stack, &output);
+            else
+                narrow_tile_run(slab, &a, panel, stack, &output);
             for (int64_t row = 0; matmul->is_last && !whole && row < min_i64(TILE_ROWS, out.rows - i); row++)
                 edge_row_store(corner + row * out.stride, stack + row * TILE_COLUMNS,
                                min_i64(TILE_COLUMNS, out.columns - j), matmul->accumulates);

@@ -122,6 +122,18 @@ static ALWAYS_INLINE void tile_multiply(Tile *tile, const Operand *a, Range inne
         tile_advance(tile, a, k, b);
 }
 
+/* The same for a tile whose columns all lie in its first vector, as those of a LoRA adapter's rank may. */
+static ALWAYS_INLINE void tile_multiply_narrow(Tile *tile, const Operand *a, Range inner, const float *b)
+{
+    PRAGMA(GCC unroll 4)
+    for (int64_t k = inner.first; k < range_end(inner); k++, b += TILE_COLUMNS) {
+        UNROLLED
+        for (int row = 0; row < TILE_ROWS; row++)
+            tile->at[row][0] =
+                vector_fma(vector_broadcast(a->rows[row][k * a->step]), vector_load(b), tile->at[row][0]);
+    }
+}
+
 /* A packed right operand is a row of panels, each TILE_COLUMNS wide and `panel_floats` long, padded with zeros.
  * These fill the first rows of the panels from a [K, N] tensor, and from an [N, K] one. */
 void VECTOR_NAME(panels_pack)(float *panels, int64_t panel_floats, Tensor b);

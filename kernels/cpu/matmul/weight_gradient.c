@@ -61,6 +61,16 @@ __attribute__((noinline)) static void block_multiply(float *chains, const float 
     tile_store(&tile, chains, TILE_COLUMNS);
 }
 
+__attribute__((noinline)) static void block_multiply_narrow(float *chains, const float *strip, const float *panel,
+                                                            int64_t tokens)
+{
+    Operand a = operand_create(strip, 1, TILE_ROWS, TILE_ROWS);
+    Tile tile;
+    tile_clear(&tile);
+    tile_multiply_narrow(&tile, &a, (Range){0, tokens}, panel);
+    tile_store(&tile, chains, TILE_COLUMNS);
+}
+
 static void tile_run(const Slab *slab, const float *strip, const float *panel, int64_t i, int64_t j)
 {
     int64_t stride = slab->accumulator.sums.stride;
@@ -68,9 +78,11 @@ static void tile_run(const Slab *slab, const float *strip, const float *panel, i
     for (int64_t row = 0; row < TILE_ROWS; row++)
         floats_prefetch((const float *)(sums + row * stride), 2 * (int64_t)TILE_COLUMNS);
     bool whole = i + TILE_ROWS <= range_end(slab->rows) && j + TILE_COLUMNS <= range_end(slab->columns);
+    void (*multiply)(float *, const float *, const float *, int64_t) =
+        range_end(slab->columns) - j > LANES ? block_multiply : block_multiply_narrow;
     for (const Range *block = slab->blocks; block < slab->blocks + slab->block_count; block++) {
         _Alignas(Vector) float chains[TILE_FLOATS];
-        block_multiply(chains, strip + block->first * TILE_ROWS, panel + block->first * TILE_COLUMNS, block->count);
+        multiply(chains, strip + block->first * TILE_ROWS, panel + block->first * TILE_COLUMNS, block->count);
         if (whole && accumulator_fits_fast_path(&slab->accumulator, chains, TILE_FLOATS)) {
             FOR_TILE (row, vector)
                 accumulator_add_fast(sums + row * stride + vector * LANES,
