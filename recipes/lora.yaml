@@ -14,6 +14,6 @@ curriculum:
     epochs: 2
     sequence_length: 1024
     batch_size: 4
-    learning_rate: {peak: 3e-4, final: 3e-5, warmup_ratio: 0.03}
+    learning_rate: {peak: 3e-4, final: 3e-5, warmup_steps: 10}
 optimizer: {weight_decay: 0}
 eval: {every: 100}

@@ -32,8 +32,8 @@ typedef struct {
     Schema schema;
     Candidate *candidates;
     int count;
-    unsigned *saved_parts; /* [parameter]: a bit for each part that modules_to_save names */
-    bool *is_saved;        /* [parameter] */
+    bool *is_part_saved; /* [parameter, MAX_FUSED_PARTS] */
+    bool *is_saved;      /* [parameter] */
     Error *error;
 } Selection;
 
@@ -258,7 +258,7 @@ static bool saved_module_apply(Selection *selection, const Node *node, NamePatte
                                  "matches %s, which is tied to %s, and MINX cannot untie them; set "
                                  "ensure_weight_tying to train them as one",
                                  tensor->name, tensor->tied_names.items[0]);
-            selection->saved_parts[index] |= (unsigned)matches << part;
+            selection->is_part_saved[index * MAX_FUSED_PARTS + part] |= matches;
             *matched |= matches;
         }
     }
@@ -273,8 +273,11 @@ static bool saved_modules_select(Selection *selection)
     for (int index = 0; index < selection->model->parameter_count; index++) {
         const ParameterPart *parts = selection->model->parameters[index].parts;
         int count = parameter_part_count(parts);
-        selection->is_saved[index] = selection->saved_parts[index] != 0;
-        if (selection->is_saved[index] && selection->saved_parts[index] != (1u << count) - 1)
+        int saved_count = 0;
+        for (int part = 0; part < count; part++)
+            saved_count += selection->is_part_saved[index * MAX_FUSED_PARTS + part];
+        selection->is_saved[index] = saved_count > 0;
+        if (saved_count && saved_count < count)
             return FAIL_NODE(names, selection->error,
                              "matches only some of the tensors from %s to %s, and MINX trains them as one; name all "
                              "or none",
@@ -424,7 +427,7 @@ bool model_add_lora(Model *model, const LoraConfig *config, Error *error)
         return FAIL_NODE(config->node, error, "is not supported for %s, which reads images", model->architecture);
     Selection selection = {.model = model, .config = config, .error = error};
     selection.schema = schema_bind(&selection.pool, model);
-    selection.saved_parts = POOL_NEW(&selection.pool, unsigned, model->parameter_count);
+    selection.is_part_saved = POOL_NEW(&selection.pool, bool, (int64_t)model->parameter_count *MAX_FUSED_PARTS);
     selection.is_saved = POOL_NEW(&selection.pool, bool, model->parameter_count);
     LoraModules modules;
     TrainableTokensList tokens;

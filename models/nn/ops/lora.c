@@ -171,9 +171,11 @@ static Tensor expand_backward(Pass *pass, const LoraSaved *saved, Tensor d_y)
     return has_style(pass, saved, ROW_PARALLEL) ? sp_all_gather(pass, d_low_rank) : d_low_rank;
 }
 
-static void shrink_backward(Pass *pass, const LoraSaved *saved, int index, Tensor d_x, Tensor d_low_rank, Tensor x)
+static void shrink_backward(Pass *pass, const LoraSaved *saved, LoraModules modules, int index, Tensor d_x,
+                            Tensor all_d_low_rank, Tensor x)
 {
-    Parameter a = modules_of(pass, saved).items[index].a;
+    Parameter a = modules.items[index].a;
+    Tensor d_low_rank = columns_of_a(pass, all_d_low_rank, modules, index);
     int64_t arena_used = pass->arena->used;
     Tensor input = module_input(pass, saved, index, x);
     linear_weight_gradient(pass, d_low_rank, input, a);
@@ -197,6 +199,6 @@ void lora_backward(Pass *pass, const LoraSaved *saved, Tensor d_x, Tensor d_y, T
     Tensor d_low_rank = expand_backward(pass, saved, d_y);
     for (int i = 0; i < modules.count; i++)
         if (!modules.items[i].a_part)
-            shrink_backward(pass, saved, i, d_x, columns_of_a(pass, d_low_rank, modules, i), x);
+            shrink_backward(pass, saved, modules, i, d_x, d_low_rank, x);
     pass->arena->used = arena_used;
 }
