@@ -1,6 +1,8 @@
 /* What all backends share: the choice of CPU kernels, device memory, copies and synchronisation. */
 #include "kernels/backend.h"
 
+#include <malloc.h>
+
 #include "core/number.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/reference/reference.h"
@@ -69,6 +71,8 @@ static void allocation_release(void *object)
 
 bool backend_reserve(Pool *pool, Backend *backend, int64_t bytes, Arena *arena, Error *error)
 {
+    /* Plans do not count the freed buffers through which weights were read, and the heap would keep them resident. */
+    malloc_trim(0);
     DeviceAllocation *allocation = POOL_NEW(pool, DeviceAllocation, 1);
     *allocation = (DeviceAllocation){backend, backend->allocate(backend, bytes), bytes};
     if (!allocation->memory)
