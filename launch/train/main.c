@@ -65,7 +65,8 @@ static bool drift_check(RunLockState *lock_state, const char *path, json_t *lock
 {
     if (job->model_only)
         return lock_drift_check(lock_state->context, path, locked, lock_of_build(lock_state->context), error);
-    return lock_of_run(lock_state->context, job, NULL, &lock_state->lock, error) &&
+    return recipe_check_base(&job->recipe, error) &&
+           lock_of_run(lock_state->context, job, NULL, &lock_state->lock, error) &&
            lock_drift_check(lock_state->context, path, locked, lock_state->lock, error);
 }
 
@@ -91,7 +92,7 @@ static bool recipe_open(Pool *pool, const TrainOptions *given, Recipe *recipe, E
         recipe->fork = given->fork;
     if (given->hardware)
         recipe->hardware = given->hardware;
-    return given->dry_run || recipe_check_base(recipe, error);
+    return true;
 }
 
 static bool job_open(const Session *session, const TrainOptions *given, const json_t *locked, TrainJob *job,
@@ -100,6 +101,7 @@ static bool job_open(const Session *session, const TrainOptions *given, const js
     const World *world = session->world;
     if (!world_all_ok(world, recipe_open(session->pool, given, &job->recipe, error), error))
         return false;
+    job->is_dry_run = given->dry_run;
     if (given->dry_run && job->recipe.hardware)
         return job_resolve_model_only(session->pool, session->log, world, job, error);
     if (world->rank == 0)
@@ -127,7 +129,7 @@ static bool train(const Session *session, const void *untyped, Error *error)
         return false;
 
     TrainPlan *plan = POOL_NEW(session->pool, TrainPlan, 1);
-    if (!job_match_base(session->pool, session->log, session->world, job, given->dry_run, error) ||
+    if (!job_match_base(session->pool, session->log, session->world, job, error) ||
         !resources_plan_training(session, (ResourceOverrides){given->ranks, given->memory}, job, plan, error))
         return false;
     recorded_layout_keep(session->pool, session->world, session->log, job, plan);

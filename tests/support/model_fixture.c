@@ -2,6 +2,7 @@
 
 #include "core/math/rng.h"
 #include "models/training/config/recipe.h"
+#include "models/weights/stores/panel_store.h"
 #include "parallel/communicators.h"
 
 const char *layout_describe(Pool *pool, TestLayout layout)
@@ -38,6 +39,10 @@ ModelFixture *model_fixture_open(Pool *pool, const World *world, TestProblem pro
         return NULL;
     ModelFixture *fixture = POOL_NEW(pool, ModelFixture, 1);
     Model model = test_model_build(pool, problem.model);
+    for (int i = 0; problem.base && i < model.lora->base_parameter_count; i++) {
+        model.parameters[i].in_base = true;
+        model.parameters[i].base_dtype = source_parameter_dtype(problem.base, &model.parameters[i]);
+    }
     problem.batch.encoder = model.encoder;
     *fixture =
         (ModelFixture){.problem = problem, .world = *world, .model = model, .batch = batch_create(pool, problem.batch)};
@@ -53,6 +58,7 @@ ModelFixture *model_fixture_open(Pool *pool, const World *world, TestProblem pro
     ASSERT(
         train_state_open(pool, &fixture->world, &fixture->placement, backend, layout.shard, &fixture->state, &error) &&
         executor_open(pool, &fixture->state, executor, &fixture->executor, &error));
+    ASSERT(!problem.base || train_state_load_base(&fixture->state, problem.base, &error));
     train_state_init_weights(&fixture->state, (uint64_t)problem.seed);
     return fixture;
 }

@@ -10,6 +10,7 @@ typedef struct {
     TestModel model;
     BatchShape batch;
     int64_t seed;
+    const ModelSource *base; /* if set, a model with LoRA reads its base from this, which is matched and verified */
 } TestProblem;
 
 /* A layout has all that must not change it. Members left zero mean one rank, one thread, and the whole batch at once.

@@ -69,7 +69,7 @@ bool replay_layout_plan(Replay *replay, Error *error)
     int64_t last = min_i64(replay->last_step, curriculum_steps(curriculum));
     replay->job.recipe.numerics = (NumericsChoice)world_min(replay->session->world, numerics_for(replay, first));
     const Session *session = replay->session;
-    if (!job_match_base(replay->pool, session->log, session->world, &replay->job, false, error) ||
+    if (!job_match_base(replay->pool, session->log, session->world, &replay->job, error) ||
         !resources_plan_training(session, (ResourceOverrides){.memory = replay->settings->memory}, &replay->job, plan,
                                  error))
         return false;

@@ -7,6 +7,7 @@
 #include "data/batch_sampler.h"
 #include "data/sources/load.h"
 #include "models/training/checkpoint/start_point.h"
+#include "models/training/config/job_base.h"
 #include "models/training/config/job_generation.h"
 #include "models/training/config/job_model.h"
 #include "models/training/config/job_revisions.h"
@@ -96,6 +97,8 @@ static const json_t *recorded_data_find(Pool *pool, const TrainJob *job)
 bool job_resolve(Pool *pool, Log *log, const World *world, TrainJob *job, Error *error)
 {
     Recipe *recipe = &job->recipe;
+    if (!world_all_ok(world, job->is_dry_run || recipe_check_base(recipe, error), error))
+        return false;
     job_pin_revisions(pool, log, world, job);
     bool opened = job_open_model(pool, log, job, error) && job_open_tokenizer(pool, log, job, error);
     if (!world_all_ok(world, opened, error))

@@ -19,6 +19,7 @@ typedef struct {
     const Checkpoint *base_recorded_in; /* a replay's checkpoint of a LoRA run, whose base the job must have; or NULL */
     Digest curriculum_hash; /* covers all that decides the batches and the updates, but no path and no layout */
     bool model_only;        /* the tokenizer and the data have not been opened */
+    bool is_dry_run;        /* it will only be planned, so LoRA needs no base, and no weights are downloaded */
 } TrainJob;
 
 /* Collective. Reads a recipe and resolves it. It changes no file but those of the hub's cache and the token caches. */

@@ -40,7 +40,7 @@ static void dtypes_set(const Model *model, const ModelSource *base)
     }
 }
 
-bool job_match_base(Pool *pool, Log *log, const World *world, TrainJob *job, bool is_dry_run, Error *error)
+bool job_match_base(Pool *pool, Log *log, const World *world, TrainJob *job, Error *error)
 {
     if (!job->model.lora)
         return true;
@@ -48,7 +48,7 @@ bool job_match_base(Pool *pool, Log *log, const World *world, TrainJob *job, boo
     bool ok = true;
     if (!source->folder)
         source->config = job->recipe.config;
-    else if (is_dry_run)
+    else if (job->is_dry_run)
         ok = source_assume_weights(pool, log, &job->pretrained_part, source, error);
     else
         ok = source_match_weights(pool, log, &job->pretrained_part, source, error);

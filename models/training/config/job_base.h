@@ -8,4 +8,4 @@ MUST_CHECK bool recipe_check_base(const Recipe *recipe, Error *error);
 
 /* Collective. Matches the source of a LoRA job, and sets each `base_dtype`, which a plan needs. It downloads the
  * weights if need be, except in a dry run, which takes the dtypes of absent ones from their config. */
-MUST_CHECK bool job_match_base(Pool *pool, Log *log, const World *world, TrainJob *job, bool is_dry_run, Error *error);
+MUST_CHECK bool job_match_base(Pool *pool, Log *log, const World *world, TrainJob *job, Error *error);
