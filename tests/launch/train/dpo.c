@@ -133,6 +133,36 @@ Test(dpo, a_fork_keeps_the_reference_only_if_it_goes_on_with_the_stage)
     cr_expect_eq(updates_at("other", 4), 2 + 4);
 }
 
+/* Steps 7 to 9 are GRPO's, with a reference of their own, and step 10 is SFT again. */
+#define IN_TURN                                                                                                  \
+    DPO "--set 'data.sources.prompts={path: prompts.jsonl}' "                                                    \
+        "--set 'curriculum.2={objective: {name: grpo, group_size: 4, max_tokens: 4, beta: 0.1, reward: {match: " \
+        "regex}}, "                                                                                              \
+        "steps: 3, sequence_length: 16, batch_size: 2, learning_rate: 1e-2, mixture: {prompts: 1}}' "            \
+        "--set 'curriculum.3={steps: 1, sequence_length: 8, batch_size: 2, learning_rate: 1e-2, mixture: {text: 1}}' "
+
+Test(dpo, stages_of_all_objectives_in_turn_resume_anywhere_and_replay)
+{
+    text_put("prompts.jsonl", "{\"prompt\": \"1+1=\", \"answer\": \"[0-9a-z]\"}\n"
+                              "{\"prompt\": \"20+3=\", \"answer\": \"[0-9a-z]\"}\n");
+    shell_ok(IN_TURN "--set output=unbroken");
+    json_t *metrics = run_metrics("unbroken");
+    cr_expect_eq(NUMBER_AT(metrics, "6.kl"), 0.0);
+    cr_expect_gt(NUMBER_AT(metrics, "8.kl"), 0.0);
+    cr_expect_eq(updates_at("unbroken", 9), 3);
+    cr_expect_eq(updates_at("unbroken", 10), 1);
+
+    static const int stops[] = {2, 4, 6, 8};
+    for (int i = 0; i < COUNT_OF(stops); i++)
+        shell_ok(IN_TURN "--stop-after %d", stops[i]);
+    shell_ok("mpirun -n 2 " IN_TURN "--set curriculum.2.parallel.pipeline=2 --set curriculum.3.parallel.shard=full");
+    expect_same_metrics("run", "unbroken");
+    shell_ok("cmp run/samples.jsonl unbroken/samples.jsonl");
+    audit_json(0, "verify run");
+    cr_expect_str_eq(TEXT_AT(audit_json(0, "replay run"), "verdict"), "identical");
+    cr_expect_str_eq(TEXT_AT(audit_json(0, "replay run --from 8"), "verdict"), "identical");
+}
+
 static void reference_forge(int64_t step)
 {
     ForgedShard shard = forged_shard_read(checkpoint_at("run", step), "reference/model.norm.weight");
