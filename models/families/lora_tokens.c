@@ -98,7 +98,8 @@ bool lora_tokens_select(const Model *model, const Schema *schema, const LoraConf
         return true;
     /* PEFT gives the rows to the two stacks only under some configs. */
     if (encoder_reads_prompts(&model->encoder))
-        return FAIL_NODE(node, error, "is not supported for %s; name its tables in modules_to_save to train all rows",
+        return FAIL_NODE(node, error,
+                         "is not supported for %s under LoRA; name its tables in modules_to_save to train all rows",
                          model->architecture);
     TrainableTokensList tables = tables_list(model->pool, model, schema);
     bool ok = node->kind == NODE_MAP ? map_read(model, schema, node, &tables, error)

@@ -1,5 +1,5 @@
-"""Trains adapters for tiny models. PEFT must load each export and give MINX's logits, and its merge_and_unload must give
-the weights of the merged export."""
+"""Trains adapters for tiny models. PEFT must load each export and give MINX's logits, and its merge_and_unload must
+give the weights of the merged export."""
 
 import argparse
 import json
@@ -48,7 +48,9 @@ def adapter_train(programs, folder, family, lora, tokens):
         "output": str(folder / "run"),
         "model": {"from": "base", "lora": {"rank": 4, "alpha": 6} | lora, "add_tokens": tokens},
         "data": {"sources": {"text": {"path": str(source)}}},
-        "curriculum": [{"steps": 3, "sequence_length": 128 if family == "t5" else 37, "batch_size": 2, "learning_rate": 2e-2}],
+        "curriculum": [
+            {"steps": 3, "sequence_length": 128 if family == "t5" else 37, "batch_size": 2, "learning_rate": 2e-2}
+        ],
     }
     (folder / "recipe.yaml").write_text(json.dumps(recipe))
     json_run(programs / "minx-train", folder / "recipe.yaml", "--threads=1")

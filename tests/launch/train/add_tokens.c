@@ -196,4 +196,6 @@ Test(add_tokens, errors_name_the_key)
     expect_exit(shell_run(TRAIN "--set 'model.add_tokens=[a, a]'"), 2, "model.add_tokens[1] repeats 'a'");
     expect_exit(shell_run(TRAIN "--set tokenizer=bytes"), 2, "model.add_tokens: the bytes tokenizer");
     expect_exit(shell_run(TRAIN "--set model.config.vocab_size=300"), 2, "but the config asks for [300, 18]");
+    base_with_tokenizer_create("t5");
+    expect_exit(shell_run(TRAIN "--set model.lora.rank=1"), 2, "model.add_tokens is not supported for T5");
 }

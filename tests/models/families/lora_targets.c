@@ -105,6 +105,13 @@ Test(lora_targets, what_cannot_be_obeyed_is_refused_by_name)
         {LLAMA, "{modules_to_save: [lm_head]}", "ensure_weight_tying"},
         {LLAMA, "{modules_to_save: [k_proj]}", "name all or none"},
         {LLAMA, "{use_dora: true}", "use_dora"},
+        {LLAMA, "{trainable_token_indices: 3}", "must be a list of token ids"},
+        {LLAMA, "{trainable_token_indices: [3, 11]}", "trainable_token_indices[1]"},
+        {LLAMA, "{trainable_token_indices: [3, 4, 3]}", "repeats 3"},
+        {LLAMA, "{trainable_token_indices: {q_proj: [3]}}", "must name the embedding"},
+        {LLAMA, "{trainable_token_indices: {embed_tokens: [3], lm_head: [4]}}", "cannot untie"},
+        {LLAMA, "{trainable_token_indices: [3], modules_to_save: [lm_head], ensure_weight_tying: true}",
+         "trains in full"},
         {MIXTRAL, "{targets: [w1, w2]}", "w1 but not"},
         {MIXTRAL, "{dropout: 0.1}", "has dropout"},
     };
