@@ -2,9 +2,13 @@
 #include "kernels/common/moe.h"
 #include "kernels/cpu/matmul/methods.h"
 
-static const MatmulMethod *method_for(Tensor b, bool b_transposed)
+static const MatmulMethod *method_for(const MatmulArgs *args)
 {
-    return b.in_panels && b_transposed ? &VECTOR_NAME(prepacked_matmul) : &VECTOR_NAME(packed_matmul);
+    if (!args->b_transposed || args->accumulates)
+        return &VECTOR_NAME(packed_matmul);
+    if (args->b.in_panels)
+        return &VECTOR_NAME(prepacked_matmul);
+    return matmul_is_streamed(args->out, args->a.columns) ? &VECTOR_NAME(streamed_matmul) : &VECTOR_NAME(packed_matmul);
 }
 
 /* Returns the part of the matmul that it has computed. */
@@ -18,7 +22,7 @@ static MatmulArgs task_run(const Backend *backend, const MatmulArgs *args, const
                         .b = args->b_transposed ? tensor_slice_rows(args->b, columns) : args->b,
                         .b_transposed = args->b_transposed,
                         .accumulates = args->accumulates};
-    method_for(args->b, args->b_transposed)->run(&piece, columns, runs, thread_scratch(backend));
+    method_for(args)->run(&piece, columns, runs, thread_scratch(backend));
     return piece;
 }
 
@@ -26,7 +30,7 @@ void VECTOR_NAME(matmul)(Backend *backend, const MatmulArgs *args)
 {
     LeafRuns runs;
     leaf_runs_create(&runs, &args->inner);
-    Grid grid = method_for(args->b, args->b_transposed)->plan(args->out, &runs, backend->threads);
+    Grid grid = method_for(args)->plan(args->out, &runs, backend->threads);
     FOR_TASKS (task, backend, grid.tasks)
         task_run(backend, args, &runs, &grid, task);
 }
@@ -52,7 +56,6 @@ void VECTOR_NAME(grouped_matmul)(Backend *backend, const GroupedMatmulArgs *args
     PartitionedAxis inner = partitioned_axis_whole(args->a.columns);
     LeafRuns runs;
     leaf_runs_create(&runs, &inner);
-    const MatmulMethod *method = method_for(args->expert_weights, args->b_transposed);
     ExpertTasks active[MAX_EXPERTS];
     int64_t all_rows = expert_block_rows(groups, 0, groups->experts * groups->blocks).count;
     int64_t count = 0;
@@ -63,7 +66,8 @@ void VECTOR_NAME(grouped_matmul)(Backend *backend, const GroupedMatmulArgs *args
             continue;
         /* Each expert is planned for twice its share of the threads, so that the last tasks to finish are small. */
         int threads = (int)min_i64(backend->threads, ceil_div(2 * rows.count * backend->threads, all_rows));
-        Grid grid = method->plan(tensor_slice_rows(args->out, rows), &runs, threads);
+        MatmulArgs matmul = expert_matmul_args(args, expert);
+        Grid grid = method_for(&matmul)->plan(matmul.out, &runs, threads);
         active[count++] = (ExpertTasks){expert, task_count, grid};
         task_count += grid.tasks;
     }

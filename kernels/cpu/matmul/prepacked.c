@@ -70,15 +70,8 @@ static ALWAYS_INLINE void sweep_run(const Sweep *sweep, DType dtype, int rows, i
                     tile_row_advance(&tile, i * rows + row, a.rows[row][k], floats);
             }
         }
-        if (!run->ends_leaf)
-            continue;
-        float *saved = sweep->stack + (int64_t)run->level * TILE_FLOATS;
-        for (int merge = 0; merge < run->merges; merge++) {
-            saved -= TILE_FLOATS;
-            tile_add(&tile, saved, TILE_COLUMNS);
-        }
-        tile_store(&tile, saved, TILE_COLUMNS);
-        tile_clear(&tile);
+        if (run->ends_leaf)
+            tile_end_leaf(&tile, run, sweep->stack);
     }
 }
 

@@ -72,10 +72,11 @@ static ALWAYS_INLINE void columns_load(Vector b[TILE_VECTORS], const float *from
         b[i] = vector_load_some(from + i * LANES, count - i * LANES);
 }
 
-static ALWAYS_INLINE void tile_row_advance(Tile *tile, int row, float a, const Vector b[TILE_VECTORS])
+/* Advances the chains in the first `vectors` of a row, which is a constant, by one term. */
+static ALWAYS_INLINE void tile_vectors_advance(Tile *tile, int row, int vectors, float a, const Vector b[TILE_VECTORS])
 {
     UNROLLED
-    for (int vector = 0; vector < TILE_VECTORS; vector++) {
+    for (int vector = 0; vector < vectors; vector++) {
 #if VECTOR_LANES == 8 && defined(__FMA__)
         /* The tile needs 15 of AVX2's 16 registers. Left to reorder and rename these, GCC spills in the inner loop. */
         __asm__ volatile("vfmadd231ps %2, %1, %0"
@@ -88,6 +89,11 @@ static ALWAYS_INLINE void tile_row_advance(Tile *tile, int row, float a, const V
         tile->at[row][vector] = vector_fma(vector_broadcast(a), b[vector], tile->at[row][vector]);
 #endif
     }
+}
+
+static ALWAYS_INLINE void tile_row_advance(Tile *tile, int row, float a, const Vector b[TILE_VECTORS])
+{
+    tile_vectors_advance(tile, row, TILE_VECTORS, a, b);
 }
 
 /* Advances the chains of the first `rows` rows, which is a constant, by one term. */
