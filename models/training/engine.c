@@ -7,6 +7,7 @@
 #include "core/config/json.h"
 #include "core/system/host.h"
 #include "models/training/objectives/objective.h"
+#include "models/training/rollout/replies.h"
 #include "models/training/step/reference_model.h"
 #include "models/weights/sources/adapter.h"
 #include "models/weights/sources/base_record.h"
@@ -188,6 +189,7 @@ static bool checkpoint_restore(TrainEngine *engine, const TrainCheckpoint *check
 static void engine_close(void *untyped)
 {
     TrainEngine *engine = untyped;
+    pool_free(&engine->replies_pool);
     pool_free(&engine->stage_pool);
     pool_free(&engine->state_pool);
 }
@@ -284,6 +286,18 @@ static bool validation_is_due(const Recipe *recipe, int64_t step)
     return (every > 0 && step % every == 0) || curriculum_ends_stage(&recipe->curriculum, step);
 }
 
+static bool evaluate(TrainEngine *engine, const CurriculumStage *stage, StepMetrics *metrics, Error *error)
+{
+    const TrainJob *job = engine->context.job;
+    if (!engine->objective->validate(engine, stage, metrics, error))
+        return false;
+    if (!job->recipe.validation.prompts || !job->eval_prompts.count)
+        return true;
+    pool_free(&engine->replies_pool);
+    return replies_generate(&engine->replies_pool, &engine->state, engine->executor.workspace, &job->assets,
+                            &job->eval_prompts, &metrics->replies, error);
+}
+
 bool train_engine_step(TrainEngine *engine, StepMetrics *metrics, Error *error)
 {
     ASSERT(engine->progress.step < engine->last_step);
@@ -317,5 +331,5 @@ bool train_engine_step(TrainEngine *engine, StepMetrics *metrics, Error *error)
         engine->progress.diverged_in_a_row++;
     else
         engine->progress.diverged_in_a_row = 0;
-    return !validation_is_due(recipe, metrics->step) || engine->objective->validate(engine, stage, metrics, error);
+    return !validation_is_due(recipe, metrics->step) || evaluate(engine, stage, metrics, error);
 }

@@ -54,6 +54,8 @@ typedef struct {
     double validation_loss;
     const SourceLoss *source_losses; /* for each source that has validation data; valid until the next step */
     int source_loss_count;
+
+    json_t *replies; /* to `eval.prompts`, or NULL; valid until the next step */
 } StepMetrics;
 
 static inline void step_metrics_add(StepMetrics *metrics, const char *name, double value)
@@ -68,6 +70,7 @@ typedef struct {
     int64_t last_step;
     BatchSampler sampler;
     SourceLoss *source_losses; /* [sources]: what StepMetrics points to */
+    Pool replies_pool;
 
     /* The caller may name a checkpoint of the present state. If the next step has another layout, the state is then
      * resharded through those files, and not through a copy in host memory. Each step resets it. */

@@ -7,6 +7,7 @@
 #include "core/config/json.h"
 #include "data/batch_digest.h"
 #include "launch/audit/replay/samples.h"
+#include "launch/audit/run_reader/config_diff.h"
 #include "models/training/logging/metrics.h"
 
 /* What rank 0, which alone reads the metrics, tells the other ranks after a step. */
@@ -167,6 +168,12 @@ static bool line_check(ReplayLoop *loop, int64_t step, json_t *replayed)
         keys.count && !reproduced && !(result->outcome == OUTCOME_IDENTICAL && replay_layout_is_bitwise(replay, step));
     if (is_tolerant)
         keys = keys_beyond_tolerance(&pool, replay, keys, recorded, replayed);
+    /* Weights that differ only by rounding may give any other text. */
+    bool has_same_weights = strcmp(text_at(recorded, "fingerprint"), text_at(replayed, "fingerprint")) == 0 &&
+                            result->outcome == OUTCOME_IDENTICAL;
+    if (has_same_weights &&
+        !json_values_agree(json_object_get(recorded, "replies"), json_object_get(replayed, "replies")))
+        POOL_APPEND(&pool, keys.items, keys.count, "replies");
     for (int i = 0; i < keys.count; i++)
         POOL_APPEND(replay->pool, result->keys.items, result->keys.count,
                     pool_format(replay->pool, "%s", keys.items[i]));
@@ -283,7 +290,13 @@ static bool step_replay(ReplayLoop *loop, LoopAction *action, Error *error)
     if (!replay_train_step(replay, &loop->engine, loop->validation, loop->skipped_sources, &step_metrics, error) ||
         !digest_match_version(loop, line, &step_metrics, error))
         return false;
-    *action = (LoopAction)world_max(world, loop->is_rank_zero ? step_check(loop, &step_metrics) : ACTION_CONTINUE);
+    Pool pool = {0};
+    bool ok = replay_replies_generate(&pool, replay, &loop->engine, line, &step_metrics, error);
+    if (ok)
+        *action = (LoopAction)world_max(world, loop->is_rank_zero ? step_check(loop, &step_metrics) : ACTION_CONTINUE);
+    pool_free(&pool);
+    if (!ok)
+        return false;
     const RunCheckpoint *checkpoint = run_reader_listed(&replay->run, step);
     if (checkpoint && *action <= ACTION_REPLAN)
         *action = checkpoint_check(loop, checkpoint, *action);

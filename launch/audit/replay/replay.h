@@ -115,6 +115,11 @@ StepValidation replay_validation_choose(const Replay *replay, int64_t step, cons
 MUST_CHECK bool replay_train_step(Replay *replay, TrainEngine *engine, StepValidation validation,
                                   const bool *skipped_sources, StepMetrics *record, Error *error);
 
+/* Answers the prompts in the line of the step that the engine has just taken, which only rank 0 has, and gives the
+ * record the replies. replay_train_step answers none. */
+MUST_CHECK bool replay_replies_generate(Pool *pool, const Replay *replay, TrainEngine *engine, const json_t *line,
+                                        StepMetrics *record, Error *error);
+
 /* Compares one of the run's checkpoints with the engine, which has just taken that step, and adds to the result.
  * Returns false if that ends the replay. Collective. */
 bool replay_compare_checkpoint(Replay *replay, const TrainEngine *engine, const RunCheckpoint *listed,

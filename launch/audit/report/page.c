@@ -9,6 +9,7 @@
 #include "core/version.h"
 #include "launch/audit/report/chart.h"
 #include "launch/audit/report/html.h"
+#include "launch/audit/report/replies.h"
 #include "launch/audit/report/scale.h"
 #include "launch/audit/report/style.h"
 #include "launch/audit/report/tables.h"
@@ -214,6 +215,7 @@ Text report_page_render(Pool *pool, const RunReader *run, const Curves *curves)
     warnings_write(&page);
     legend_write(&page);
     charts_write(&page);
+    report_replies_write(page.file, run->metrics_path);
     report_tables_write(pool, page.file, run, page.job);
     fputs("</body></html>\n", page.file);
     ASSERT(fclose(page.file) == 0);

@@ -29,4 +29,5 @@ static const char report_style[] =
     ".scroll{overflow:auto;max-height:32rem}table{border-collapse:collapse;width:100%;font-size:.9rem}\n"
     "th,td{text-align:left;vertical-align:top;padding:.25rem 1rem .25rem 0;border-bottom:1px solid var(--rule)}\n"
     ".scroll th,.scroll td{white-space:nowrap}.facts{table-layout:fixed}.facts th{width:55%}\n"
+    ".replies{table-layout:fixed}.replies th{width:30%}.replies tr{white-space:pre-wrap}small{color:var(--soft)}\n"
     "summary{cursor:pointer;font-weight:600}details{min-width:0}\n";

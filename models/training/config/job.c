@@ -94,6 +94,18 @@ static const json_t *recorded_data_find(Pool *pool, const TrainJob *job)
     return job->locked_data;
 }
 
+static bool eval_prompts_resolve(Pool *pool, TrainJob *job, Error *error)
+{
+    const Recipe *recipe = &job->recipe;
+    EvalPromptSettings settings = {
+        .model = &job->model,
+        .tokenizer = job->model_only ? NULL : &job->assets.tokenizer,
+        .trains_on_conversations = dataset_has_conversations(&recipe->data),
+        .max_tokens = recipe->validation.max_tokens,
+    };
+    return eval_prompts_encode(pool, recipe->validation.prompts, settings, &job->eval_prompts, error);
+}
+
 bool job_resolve(Pool *pool, Log *log, const World *world, TrainJob *job, Error *error)
 {
     Recipe *recipe = &job->recipe;
@@ -109,7 +121,7 @@ bool job_resolve(Pool *pool, Log *log, const World *world, TrainJob *job, Error 
         return false;
     bool resolved =
         job_resolve_labels(pool, job, error) && curriculum_resolve(pool, &recipe->curriculum, &recipe->data, error);
-    if (!world_all_ok(world, resolved, error))
+    if (!world_all_ok(world, resolved && eval_prompts_resolve(pool, job, error), error))
         return false;
     if (!early_stopping_check(recipe, error))
         return false;
@@ -131,5 +143,5 @@ bool job_resolve_model_only(Pool *pool, Log *log, const World *world, TrainJob *
     job->model_only = true;
     job_pin_revisions(pool, log, world, job);
     bool opened = job_open_model(pool, log, job, error) && job_assume_added_tokens(pool, job, error);
-    return world_all_ok(world, opened, error);
+    return world_all_ok(world, opened && eval_prompts_resolve(pool, job, error), error);
 }

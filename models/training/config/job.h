@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/number.h"
+#include "models/training/config/eval_prompts.h"
 #include "models/training/config/recipe.h"
 #include "models/weights/assets/model_assets.h"
 
@@ -14,6 +15,7 @@ typedef struct {
     Model pretrained_part;      /* the part of the model that is loaded from there: all but a classifier's new head */
     NumberText initial_fingerprint; /* of the state that begins with that part; empty unless it was needed */
     ModelAssets assets;
+    EvalPrompts eval_prompts;
     Tokens added_token_ids;    /* of the recipe's `model.add_tokens`; empty until the tokenizer is open */
     const json_t *locked_data; /* on rank 0, the `data` of a lock that the job will be compared with; or NULL */
     const Checkpoint *base_recorded_in; /* a replay's checkpoint of a LoRA run, whose base the job must have; or NULL */

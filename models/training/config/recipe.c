@@ -6,6 +6,7 @@
 #include "core/config/json.h"
 #include "core/config/yaml.h"
 #include "data/tokenizers/special_tokens.h"
+#include "models/training/config/eval_prompts.h"
 
 #define CONFIG_KEY "model.config"
 #define DEFAULT_CHECKPOINT_MINUTES 30.0
@@ -47,6 +48,8 @@ static const Field validation_fields[] = {
     {FIELD("every", FIELD_INTEGER, offsetof(ValidationConfig, every)), .max = 1e15},
     {FIELD("max_sequences", FIELD_INTEGER, offsetof(ValidationConfig, max_sequences)), .min = 1, .max = 1e15},
     {FIELD("patience", FIELD_INTEGER, offsetof(ValidationConfig, patience)), .min = 1, .max = 1e15},
+    {FIELD("prompts", FIELD_NODE, offsetof(ValidationConfig, prompts))},
+    {FIELD("max_tokens", FIELD_INTEGER, offsetof(ValidationConfig, max_tokens)), .min = 1, .max = MAX_REPLY_TOKENS},
     {0},
 };
 
@@ -111,7 +114,7 @@ bool recipe_read(Pool *pool, const Node *root, Recipe *recipe, Error *error)
         !special_tokens_read_list(pool, recipe->add_tokens_node, &recipe->add_tokens, error) ||
         !dataset_read(pool, recipe->data_node, &recipe->data, error) ||
         !curriculum_read(pool, recipe->curriculum_node, recipe->data.names, &recipe->curriculum, error) ||
-        !stage_overrides_check(&recipe->curriculum, error) ||
+        !stage_overrides_check(&recipe->curriculum, error) || !eval_prompts_check(recipe->validation.prompts, error) ||
         !optimizer_read(recipe->optimizer_node, &recipe->optimizer, error))
         return false;
     if (!recipe->config && !recipe->from)
@@ -227,6 +230,8 @@ json_t *recipe_write(const Recipe *recipe, json_t *config, const json_t *forked_
         json_object_set_new(model, "add_tokens", add_tokens_write(recipe));
     if (recipe->lora)
         json_object_set_new(model, "lora", lora_config_write(recipe->lora));
+    if (recipe->validation.prompts)
+        json_object_set_new(json_object_get(plain, "eval"), "prompts", eval_prompts_write(recipe->validation.prompts));
     json_t *nested = json_pack("{s:o,s:o,s:o,s:o}", "model", model, "data", dataset_write(&recipe->data), "curriculum",
                                stages_write(recipe), "optimizer", optimizer_write(&recipe->optimizer));
     /* The keys come in the table's order, whichever of the two objects has them. */

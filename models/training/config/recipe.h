@@ -34,6 +34,8 @@ typedef struct {
     int64_t every;         /* in steps, or 0 */
     int64_t max_sequences; /* 0 for all */
     int64_t patience;      /* in evaluations, for early stopping; or 0 */
+    const Node *prompts;   /* or NULL */
+    int64_t max_tokens;    /* of a reply to one; 0 for the default */
 } ValidationConfig;
 
 typedef struct {

@@ -225,6 +225,8 @@ json_t *train_metrics_line(const StepMetrics *step)
         if (step->sample_lines[split].size)
             json_object_set_new(line, sample_digest_keys[split],
                                 json_string(sample_lines_digest(step->sample_lines[split]).hex));
+    if (step->replies)
+        json_object_set(line, "replies", step->replies);
     if (result->diverged_tensor)
         json_object_set_new(line, "diverged", json_string(result->diverged_tensor));
     return line;

@@ -3,7 +3,10 @@
 
 #include <string.h>
 
+#include "core/config/json.h"
 #include "core/number.h"
+#include "core/text.h"
+#include "models/training/rollout/replies.h"
 
 ProgressLogger progress_logger_create(Pool *pool, Log *log, const BatchSampler *sampler, int64_t step)
 {
@@ -57,6 +60,27 @@ static const char *figures_text(Pool *pool, const StepMetrics *metrics)
     return metrics->evaluated ? pool_format(pool, "%s  val_loss %.4f", text, metrics->validation_loss) : text;
 }
 
+/* Returns the start of a text, on one line. The log makes any other control character harmless. */
+static const char *text_brief(Pool *pool, const char *text, int64_t max_bytes)
+{
+    Text start = text_of(pool_format(pool, "%.*s", (int)max_bytes, text));
+    for (char *at = strpbrk(start.bytes, "\n\t"); at; at = strpbrk(at, "\n\t"))
+        *at = ' ';
+    return pool_format(pool, "%.*s%s", (int)text_complete_utf8_size(start), start.bytes, text[start.size] ? "..." : "");
+}
+
+static void replies_report(Log *log, const json_t *replies)
+{
+    enum { MAX_SHOWN = 4, PROMPT_BYTES = 40, REPLY_BYTES = 120 };
+    Pool pool = {0};
+    for (size_t i = 0; i < json_array_size(replies) && i < MAX_SHOWN; i++) {
+        const json_t *reply = json_array_get(replies, i);
+        log_notice(log, "\"%s\" -> \"%s\"", text_brief(&pool, reply_prompt_text(&pool, reply), PROMPT_BYTES),
+                   text_brief(&pool, json_string_value(json_object_get(reply, "reply")), REPLY_BYTES));
+    }
+    pool_free(&pool);
+}
+
 void progress_logger_step(ProgressLogger *logger, const StepMetrics *metrics, bool is_milestone)
 {
     const Curriculum *curriculum = logger->sampler->curriculum;
@@ -68,13 +92,14 @@ void progress_logger_step(ProgressLogger *logger, const StepMetrics *metrics, bo
     double seconds_left = tokens_left(curriculum, metrics) * logger->seconds_per_token;
 
     Pool pool = {0};
-    log_progress(logger->log, is_milestone || metrics->evaluated,
+    log_progress(logger->log, is_milestone || metrics->evaluated || metrics->replies,
                  "step %lld/%lld  loss %.4f%s  %s %s/s  mfu %.1f%%  %s left", (long long)metrics->step,
                  (long long)steps, metrics->result.loss, figures_text(&pool, metrics),
                  number_format_count((int64_t)(1.0 / logger->seconds_per_token)).text,
                  throughput_unit(logger->sampler->dataset->vision), 100.0 * logger->mfu,
                  number_format_duration(seconds_left).text);
     pool_free(&pool);
+    replies_report(logger->log, metrics->replies);
     if (metrics->result.diverged_tensor)
         log_notice(logger->log, "step %lld diverged at %s and changed nothing", (long long)metrics->step,
                    metrics->result.diverged_tensor);

@@ -1,7 +1,9 @@
 /* Runs the layout search for each curriculum stage. */
 #include "models/training/planner/plan.h"
 
+#include "core/number.h"
 #include "models/training/planner/refusal.h"
+#include "models/training/rollout/replies.h"
 
 PlannerInput train_plan_input(const TrainPlan *plan, const TrainJob *job, int stage)
 {
@@ -11,7 +13,8 @@ PlannerInput train_plan_input(const TrainPlan *plan, const TrainJob *job, int st
                           .asked = recipe_parallel(recipe, &recipe->curriculum.stages[stage]),
                           .model = &job->model,
                           .numerics = plan->numerics,
-                          .resources = &plan->resources};
+                          .resources = &plan->resources,
+                          .replies = replies_generator_config(&job->eval_prompts)};
 }
 
 /* Returns the first stage that gets the same plan as this one, which may be itself. */
@@ -88,6 +91,12 @@ bool train_plan_check_fits(const World *world, const TrainPlan *plan, const Trai
 {
     if (train_plan_fits(plan))
         return true;
+    if (plan->peak_stage->fits_without_replies)
+        return FAIL_NODE(job->recipe.validation.prompts, error,
+                         "do not fit in memory beside training: a rank needs %s and has %s; give fewer or shorter "
+                         "ones, or lower eval.max_tokens",
+                         number_format_size(plan->peak_stage->peak_bytes).text,
+                         number_format_size(plan->resources.memory).text);
     PlannerInput input = train_plan_input(plan, job, (int)(plan->peak_stage - plan->stages));
     return layout_refuse_memory(world, &input, plan->peak_stage->peak_bytes, error);
 }

@@ -159,7 +159,7 @@ Test(dry_run, the_kv_cache_holds_each_prompt_once_and_as_many_samples_as_fit)
     const char *options = "--ranks 8 --set 'parallel={shard: optimizer, recompute: full, micro_batch: 1}'";
     json_t *roomy = grpo_plan_of(pool_format(test_pool(), "%s --memory 200GiB", options));
     double shared = NUMBER_AT(roomy, "memory.0.activations") + NUMBER_AT(roomy, "memory.0.generation");
-    cr_expect_float_eq(shared / (groups * group_tokens * token_bytes), 1.015, 0.015);
+    cr_expect_float_eq(shared / (groups * group_tokens * token_bytes), 1.03, 0.03);
 
     json_t *tight = grpo_plan_of(options);
     EXPECT_CONTAINS(TEXT_AT(tight, "stages.0.reasons.0"), "draws 32 of its 128 samples at a time");

@@ -1,0 +1,41 @@
+/* The memory in which GRPO draws its samples, and what the generator shares with the rest of a run. */
+#include "tests/launch/support/grpo_fixture.h"
+
+GRPO_SUITE(rollouts);
+
+/* The KV cache takes 32 KiB for a token, and outweighs the rest. */
+#define LARGE_CACHE                                                                                               \
+    GRPO "--threads 1 --json --set 'model.config={model_type: llama, vocab_size: 257, hidden_size: 8, "           \
+         "intermediate_size: 8, num_hidden_layers: 8, num_attention_heads: 4, head_dim: 128}' "                   \
+         "--set 'parallel={recompute: full, micro_batch: 1}' --set data.sources.prompts.validation=null "         \
+         "--set curriculum.0.steps=1 --set curriculum.0.sequence_length=64 " OBJECTIVE "max_tokens=32 " OBJECTIVE \
+         "group_size=8 "
+
+Test(rollouts, less_memory_draws_fewer_samples_at_a_time_and_changes_nothing)
+{
+    shell_ok("sed -i 's/Say /Say, in no more words, /' prompts.jsonl");
+    json_t *roomy = json_parse_or_fail(shell_ok(LARGE_CACHE).out);
+    int64_t limit = INTEGER_AT(roomy, "peak_bytes") - INTEGER_AT(roomy, "memory.0.generation") * 3 / 4;
+    json_t *tight = json_parse_or_fail(shell_ok(LARGE_CACHE "--set output=tight --memory %lld", (long long)limit).out);
+    EXPECT_CONTAINS(TEXT_AT(tight, "stages.0.reasons.0"), "of its 24 samples at a time");
+    cr_expect_leq(INTEGER_AT(tight, "peak_bytes"), limit);
+    expect_same_runs("run", "tight");
+#ifndef MINX_SANITIZED
+    /* The plan allows for longer prompts, and a block that no sample reaches is never touched. */
+    double planned = NUMBER_AT(roomy, "peak_bytes") - NUMBER_AT(tight, "peak_bytes");
+    double measured = NUMBER_AT(roomy, "measured_peak_bytes") - NUMBER_AT(tight, "measured_peak_bytes");
+    cr_expect_float_eq(measured / planned, 0.9, 0.15, "it saves %.2f of what was planned", measured / planned);
+#endif
+}
+
+Test(rollouts, samples_follow_a_stages_own_rope_and_ignore_eval_prompts)
+{
+    const char *options = "--threads 1 --set 'curriculum.0.model.rope_parameters={rope_theta: 2}'";
+    shell_ok(GRPO "%s", options);
+    shell_ok(GRPO "%s --set output=asked --set 'eval.prompts=[Say]' --set eval.max_tokens=90", options);
+    json_t *lines = run_metrics("asked");
+    cr_expect_eq(NUMBER_AT(lines, "0.logprob_gap"), 0.0);
+    cr_expect(!json_object_del(json_array_get(lines, 1), "replies") &&
+              !json_object_del(json_array_get(lines, 3), "replies"));
+    cr_expect(json_equal(lines, run_metrics("run")));
+}
