@@ -7,13 +7,18 @@ source "$(dirname "$0")/../../launch/setup.sh"
 
 seconds=${1:-600}
 parsers=("${@:2}")
-((${#parsers[@]})) || parsers=(conversation file_list image megatron pickle rows safetensors template tokenizer)
+((${#parsers[@]})) || parsers=(adapter_config conversation file_list image megatron pickle rows safetensors template tokenizer)
 build=$project/build/fuzz
 fixtures=$project/tests/fixtures
 
 seeds_copy() {
     local parser=$1 corpus=$2 file record count=0
     case $parser in
+    adapter_config)
+        echo '{"peft_type": "LORA", "r": 2, "target_modules": "all-linear", "rank_pattern": {"0.*": 3}}' >"$corpus/all"
+        echo '{"peft_type": "LORA", "target_modules": ["q_proj"], "target_parameters": ["down_proj"], "bias": "none",' \
+            '"layers_to_transform": [1], "modules_to_save": ["norm"], "trainable_token_indices": [3]}' >"$corpus/some"
+        ;;
     conversation)
         # The tokenizer has these two special tokens.
         for file in "$fixtures"/templates/*.jinja; do

@@ -1,6 +1,7 @@
 """Has PEFT write adapters for tiny models, and checks that MINX gives PEFT's logits, or refuses the adapter by name."""
 
 import argparse
+import copy
 import json
 import subprocess
 import tempfile
@@ -28,6 +29,10 @@ ADAPTERS = [
     ("llama", ATTENTION | {"modules_to_save": ["lm_head", "input_layernorm"]}, {}),
     ("llama", ATTENTION | TABLES, {"vocab_size": 262}),
     ("llama", ATTENTION, {"vocab_size": 262}),
+    ("qwen3", ATTENTION | TABLES, {}),
+    ("qwen3", ATTENTION | TABLES | {"ensure_weight_tying": True}, {}),
+    ("qwen2", ATTENTION | {"modules_to_save": ["lm_head"]}, {"vocab_size": 262}),
+    ("gpt2", {"modules_to_save": ["lm_head"]}, {}),
     ("gpt2", {}, {"vocab_size": 262}),
     ("llama", ATTENTION | {"trainable_token_indices": [200, 7, 8]}, {}),
     ("llama", ATTENTION | {"trainable_token_indices": {"embed_tokens": [260, 1], "lm_head": [2]}}, {"vocab_size": 262}),
@@ -65,10 +70,16 @@ def experts_split(base, folder):
     config = json.loads((base / "config.json").read_text())
     rank, hidden, inner = 4, config["hidden_size"], config["intermediate_size"]
     tensors = load_file(folder / "adapter_model.safetensors")
-    tensors = {key.replace(".mlp.", ".block_sparse_moe."): each for key, each in tensors.items() if "experts" not in key}
+    tensors = {
+        key.replace(".mlp.", ".block_sparse_moe."): each for key, each in tensors.items() if "experts" not in key
+    }
     for layer in range(config["num_hidden_layers"]):
         for expert in range(config["num_local_experts"]):
-            for piece, (outputs, inputs) in {"w1": (inner, hidden), "w2": (hidden, inner), "w3": (inner, hidden)}.items():
+            for piece, (outputs, inputs) in {
+                "w1": (inner, hidden),
+                "w2": (hidden, inner),
+                "w3": (inner, hidden),
+            }.items():
                 module = f"base_model.model.model.layers.{layer}.block_sparse_moe.experts.{expert}.{piece}"
                 tensors[f"{module}.lora_A.weight"] = 0.2 * torch.randn(rank, inputs)
                 tensors[f"{module}.lora_B.weight"] = 0.2 * torch.randn(outputs, rank)
@@ -109,7 +120,7 @@ def main():
             model_save(family, root / family, torch.float32)
         for index, (family, arguments, saving) in enumerate(ADAPTERS):
             folder = root / f"adapter-{index}"
-            adapter_save(root / family, peft.LoraConfig(r=4, lora_alpha=6, **arguments), folder, saving)
+            adapter_save(root / family, peft.LoraConfig(r=4, lora_alpha=6, **copy.deepcopy(arguments)), folder, saving)
             if saving.get("per_expert"):
                 experts_split(root / family, folder)
             effect = logits_save(root / family, folder, saving)

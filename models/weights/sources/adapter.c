@@ -48,13 +48,16 @@ bool manifest_read_lora(Pool *pool, const Node *manifest, const LoraConfig **lor
 
 /* PEFT takes a relative path from the working folder, which was the training script's. That is usually one above the
  * adapter, so those are tried next; but not for what may be a hub name, which a folder there could share by chance. */
-static const char *peft_base_name(Pool *pool, const ModelSource *source)
+static const char *peft_base_name(Pool *pool, Log *log, const ModelSource *source)
 {
     const PeftConfig *config = &source->peft->config;
     /* Like transformers, prefer a whole model in the adapter's own folder. */
     const char *embedded = source->revision ? NULL : hf_folder_find_weights(pool, source->folder);
-    if (embedded && path_exists(path_join(pool, source->folder, CONFIG_FILE)))
+    if (embedded && path_exists(path_join(pool, source->folder, CONFIG_FILE))) {
+        log_notice(log, "%s holds both a model and an adapter, which is applied to it; for the model alone, name %s",
+                   source->folder, embedded);
         return embedded;
+    }
     const char *name = config->base;
     if (!name || !path_is_absent(path_expand_user(pool, "", name)))
         return name;
@@ -72,7 +75,7 @@ static bool base_open(Pool *pool, Log *log, BaseChoice choice, const ModelSource
 {
     if (!choice.name && (choice.recorded_in || !adapter->peft))
         return base_record_open(pool, log, choice.recorded_in ? choice.recorded_in : &adapter->checkpoint, base, error);
-    const char *name = choice.name ? choice.name : peft_base_name(pool, adapter);
+    const char *name = choice.name ? choice.name : peft_base_name(pool, log, adapter);
     if (!name)
         return FAIL_INPUT(error, "its " ADAPTER_CONFIG_FILE " has no base_model_name_or_path");
     if (!source_open(pool, log, choice.name ? choice.folder : "", name, NULL, base, error))
@@ -98,6 +101,21 @@ static void vocabulary_resize(Pool *pool, ModelSource *source, const Model *mode
 {
     json_object_set_new(model->config, "vocab_size", json_integer(size));
     source->config = json_to_node(pool, model->config, source->config);
+}
+
+/* Unless it is told to keep them tied, PEFT gives a head in modules_to_save a copy of the embedding to train. */
+static void saved_head_untie(Pool *pool, ModelSource *source)
+{
+    const Node *saved = source->lora->modules_to_save;
+    bool is_saved = false;
+    for (int i = 0; saved && i < saved->count; i++)
+        is_saved |= saved->children[i]->text && strcmp(saved->children[i]->text, "lm_head") == 0;
+    Model model;
+    if (!is_saved || source->lora->ensure_weight_tying ||
+        !model_from_config(pool, source->config, &model, &(Error){0}) || model.encoder.mode != ENCODER_NONE)
+        return;
+    json_object_set_new(model.config, "tie_word_embeddings", json_false());
+    source->config = json_to_node(pool, model.config, source->config);
 }
 
 /* Where the vocabulary was resized, PEFT saves the embedding and the head, and their rows then decide its size.
@@ -170,7 +188,10 @@ bool source_open_base(Pool *pool, Log *log, BaseChoice choice, ModelSource *sour
     source->base = base;
     if (!source->config)
         source->config = base->config;
-    return !source->peft || vocabulary_adopt(pool, source, error);
+    if (!source->peft)
+        return true;
+    saved_head_untie(pool, source);
+    return vocabulary_adopt(pool, source, error);
 }
 
 bool source_build_model(Pool *pool, const ModelSource *source, Model *model, Error *error)

@@ -25,7 +25,7 @@ static const Field record_fields[] = {
 static bool record_read(const Checkpoint *checkpoint, BaseRecord *record, Error *error)
 {
     const Node *node = node_get(checkpoint->manifest, BASE_KEY);
-    *record = (BaseRecord){0};
+    *record = (BaseRecord){.name = "", .sha256 = ""};
     return node ? fields_read_lenient(node, record_fields, record, error)
                 : FAIL_NODE(checkpoint->manifest, error, "needs the key '" BASE_KEY "'");
 }
@@ -82,6 +82,19 @@ bool base_digest(Log *log, const World *world, const ModelSource *base, Digest *
     }
     *digest = *base->digest;
     return true;
+}
+
+bool base_check_unchanged(Log *log, const World *world, const ModelSource *base, Error *error)
+{
+    /* A container or a checkpoint checks its own digests as it is read. */
+    if (!world_max(world, !source_index_digest(base)))
+        return true;
+    ModelSource again = *base;
+    again.digest = &(Digest){0};
+    Digest digest;
+    return base_digest(log, world, &again, &digest, error) &&
+           (strcmp(digest.hex, base->digest->hex) == 0 ||
+            FAIL_INPUT(error, "the base %s has changed during the run; restore it, and resume", base->name));
 }
 
 /* Returns the first key that makes another model of the base's config than of the recorded one, or NULL. Both are read

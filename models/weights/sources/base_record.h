@@ -26,5 +26,8 @@ MUST_CHECK bool base_digest(Log *log, const World *world, const ModelSource *bas
 MUST_CHECK bool base_record_check(Log *log, const World *world, const Checkpoint *checkpoint, const ModelSource *base,
                                   Error *error);
 
+/* Reads the weights again, and fails unless they still have the digest that base_digest gave. */
+MUST_CHECK bool base_check_unchanged(Log *log, const World *world, const ModelSource *base, Error *error);
+
 /* Returns a manifest's record, as a new object. */
 json_t *base_record_write(const ModelSource *base, Digest digest);

@@ -13,6 +13,8 @@
 #include "models/weights/sources/hf_loader.h"
 #include "models/weights/sources/source.h"
 
+#define HEAD_TENSOR "lm_head.weight"
+
 /* Returns an object from each tensor's name to its shape as text. */
 static json_t *shapes_list(Pool *pool, const Model *model)
 {
@@ -36,7 +38,7 @@ static bool config_match(Pool *pool, const ModelSource *source, const Model *dec
     json_t *shape = NULL;
     json_object_foreach (wanted, name, shape) {
         const json_t *found = json_object_get(present, name);
-        if (!found && (source->checkpoint.manifest || strcmp(name, "lm_head.weight") != 0))
+        if (!found && (source->checkpoint.manifest || strcmp(name, HEAD_TENSOR) != 0))
             return FAIL_INPUT(error, TENSOR_MISSING, where, name);
         if (found && !json_equal(found, shape))
             return FAIL_INPUT(error, "%s: %s has the shape %s, but the config asks for %s", where, name,
@@ -104,6 +106,17 @@ static void source_bind(Pool *pool, const Model *model, ModelSource *source)
 
 typedef bool WeightsMatch(Pool *pool, Log *log, const Model *model, ModelSource *source, Error *error);
 
+static Model *model_without_head(Pool *pool, const Model *model)
+{
+    Model *rest = POOL_NEW(pool, Model, 1);
+    Model base = model_without_adapter(model);
+    *rest = (Model){.schema = model->schema, .vocab_size = model->vocab_size};
+    for (int i = 0; i < base.parameter_count; i++)
+        if (strcmp(base.parameters[i].parts[0].name, HEAD_TENSOR) != 0)
+            POOL_APPEND(pool, rest->parameters, rest->parameter_count, base.parameters[i]);
+    return rest;
+}
+
 /* The base has its own vocabulary, which the adapter's may exceed or, where it holds all tables, fall short of. */
 static bool base_match(Pool *pool, Log *log, ModelSource *adapter, WeightsMatch *match, Error *error)
 {
@@ -114,7 +127,11 @@ static bool base_match(Pool *pool, Log *log, ModelSource *adapter, WeightsMatch 
     if (model_from_config(pool, base->config, &own, &(Error){0}) &&
         model_from_config(pool, adapter->config, &adapted, &(Error){0}))
         base->added_rows.missing = adapted.vocab_size - own.vocab_size;
-    return match(pool, log, adapter->model, base, error);
+    if (match(pool, log, adapter->model, base, error))
+        return true;
+    /* A base that ties its head has none, and needs none if the adapter has brought its own. */
+    return source_holding(adapter, HEAD_TENSOR) == adapter &&
+           match(pool, log, model_without_head(pool, adapter->model), base, &(Error){0});
 }
 
 static bool adapter_match(Pool *pool, Log *log, const Model *model, ModelSource *source, WeightsMatch *match_base,

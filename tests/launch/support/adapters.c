@@ -91,6 +91,17 @@ static void module_adapt(Tensors *tensors, const TestAdapter *adapter, const Sto
                     (float)ALPHA / RANK * b[(o * RANK + r) * experts] * a[r * inputs + i];
 }
 
+static void head_save(Tensors *own, Tensors *merged, StoredTensor shape)
+{
+    shape.name = "lm_head.weight";
+    float *head = tensor_get(merged, shape);
+    shape.name = "base_model.model.lm_head.weight";
+    float *saved = tensor_get(own, shape);
+    Rng rng = rng_create(shape.name, 1);
+    for (int64_t i = 0; i < shape.shape[0] * shape.shape[1]; i++)
+        head[i] = saved[i] = (float)rng_uniform(&rng, -0.5, 0.5);
+}
+
 void adapter_write(TestAdapter adapter)
 {
     Pool *pool = test_pool();
@@ -110,10 +121,14 @@ void adapter_write(TestAdapter adapter)
             if (strstr(stored->name, pool_format(pool, ".%s.weight", json_string_value(json_array_get(targets, i)))))
                 module_adapt(own, &adapter, stored, weight);
     }
+    if (adapter.saves_head)
+        head_save(own, merged, *tensor_file_find(&base, "model.embed_tokens.weight"));
     tensors_write(own, adapter.folder, adapter.is_old ? "adapter_model.bin" : "adapter_model.safetensors",
                   adapter.is_old ? FORMAT_TORCH : FORMAT_SAFETENSORS);
     tensors_write(merged, pool_format(pool, "%s-merged", adapter.folder), "model.safetensors", FORMAT_SAFETENSORS);
     shell_ok("cp %s/config.json %s-merged", adapter.base, adapter.folder);
+    if (adapter.saves_head)
+        json_file_set(pool_format(pool, "%s-merged/config.json", adapter.folder), "tie_word_embeddings", "false");
 
     json_t *config = json_own(pool, json_pack("{s:s,s:s,s:i,s:i,s:o}", "peft_type", "LORA", "base_model_name_or_path",
                                               adapter.base, "r", RANK, "lora_alpha", ALPHA, "target_modules", targets));

@@ -15,6 +15,7 @@ typedef struct {
     const char *config;  /* more keys for adapter_config.json, with ' for ", or NULL */
     bool is_transposed;  /* the base stores its matrices as GPT-2 does */
     bool stacks_experts; /* "w2" becomes one adapter of the stack down_proj */
+    bool saves_head;     /* the base ties its head, and the adapter has one of its own */
     bool is_old;         /* a pickle, whose names keep the adapter's own */
 } TestAdapter;
 

@@ -1,4 +1,6 @@
 /* A LoRA run's checkpoints hold the adapter, and a record of the base that every use of them checks. */
+#include "models/weights/sources/adapter.h"
+#include "models/weights/sources/base_record.h"
 #include "tests/launch/support/adapters.h"
 #include "tests/launch/support/audit_fixture.h"
 
@@ -50,6 +52,8 @@ Test(lora_base, every_use_of_a_checkpoint_refuses_another_base)
         LORA "--set model.from=run --set output=next",
         "minx-audit replay run",
         "minx-audit lock run",
+        "minx-convert run out --to hf",
+        "minx-convert run out --to peft",
     };
     for (int i = 0; i < COUNT_OF(commands); i++)
         expect_exit(shell_run("%s", commands[i]), 2, OTHER_WEIGHTS);
@@ -61,6 +65,22 @@ Test(lora_base, every_use_of_a_checkpoint_refuses_another_base)
     shell_ok(GENERATE);
     json_file_set("base/config.json", "rms_norm_eps", "0.001");
     expect_exit(shell_run(GENERATE), 2, "its rms_norm_eps differs");
+}
+
+/* A change of layout reads the base again. */
+Test(lora_base, a_base_that_changes_while_it_is_open_is_noticed)
+{
+    Log log = {0};
+    World world = {.size = 1};
+    ModelSource base;
+    Model model;
+    ASSERT_OK(source_open(test_pool(), &log, "", "base", NULL, &base, test_error()) &&
+              source_build_model(test_pool(), &base, &model, test_error()) &&
+              source_match_weights(test_pool(), &log, &model, &base, test_error()) &&
+              base_digest(&log, &world, &base, &(Digest){0}, test_error()) &&
+              base_check_unchanged(&log, &world, &base, test_error()));
+    bit_flip("base/model.safetensors", 8 * path_size("base/model.safetensors") - 16);
+    expect_refused(base_check_unchanged(&log, &world, &base, test_error()), "has changed during the run");
 }
 
 Test(lora_base, a_base_that_is_a_run_stays_the_checkpoint_that_it_was)

@@ -76,6 +76,40 @@ Test(adapters, an_adapter_gives_the_logits_of_its_merge)
     expect_logits("minx-eval a/adapter_model.safetensors", 1e-4);
 }
 
+Test(adapters, a_saved_head_unties_the_base_and_goes_on_training)
+{
+    adapter_write((TestAdapter){.base = MODELS "/qwen3",
+                                .folder = "a",
+                                .modules = "q_proj",
+                                .config = "'modules_to_save': ['lm_head']",
+                                .saves_head = true});
+    logits_save("a-merged");
+    expect_logits("minx-eval a", 1e-4);
+    const char *train = "minx-train lora.yaml --set 'model={from: a}' --set curriculum.0.learning_rate=0";
+    shell_ok("%s --stop-after 2 && %s && minx-audit replay run && minx-convert run out --to hf", train, train);
+    expect_logits("minx-eval run", 1e-4);
+    expect_logits("minx-eval out", 1e-4);
+}
+
+Test(adapters, a_proof_of_compute_depends_on_the_adapter)
+{
+    adapter_write(of_llama);
+    shell_ok("minx-train lora.yaml --stop-after 1 --set model.lora=null && minx-convert run bytes --to hf && "
+             "cp bytes/tokenizer* base");
+    const char *const models[] = {"base", "a"};
+    json_t *artifacts[2];
+    for (int i = 0; i < 2; i++) {
+        server_start(0, quoted("%s --poc --served-model-name m", models[i]));
+        artifacts[i] = json_at(post_json("/api/v1/pow/generate",
+                                         "{'block_hash': 'b', 'block_height': 1, 'public_key': 'k', 'node_id': 0, "
+                                         "'node_count': 1, 'params': {'model': 'm', 'seq_len': 8}, 'nonces': [0], "
+                                         "'wait': true}"),
+                               "artifacts");
+        server_stop();
+    }
+    cr_expect_not(json_equal(artifacts[0], artifacts[1]));
+}
+
 Test(adapters, every_layout_and_device_gives_the_same_bits)
 {
     adapter_write((TestAdapter){MODELS "/mixtral", "a", "q_proj v_proj o_proj gate w1 w2 w3"});
