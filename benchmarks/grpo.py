@@ -37,7 +37,7 @@ def minx_measure(arguments: argparse.Namespace, prompts: Path, with_lora: bool) 
         "objective": objective | {"reward": {"match": "contains"}},
         "steps": arguments.steps + 1,
         "batch_size": arguments.prompts,
-        "sequence_length": 64 + arguments.max_tokens,
+        "sequence_length": max(256, 32 + arguments.max_tokens),
         "learning_rate": RATE,
     }
     with tempfile.TemporaryDirectory() as folder:

@@ -2,7 +2,7 @@
 # Runs a benchmark, and downloads its peers. --help lists its options.
 # Usage: benchmarks/run.sh [NAME] [OPTION]...
 # NAME is train, layouts, projections, axes, scaling, saving, data, corpus, megatron_files, serving, t5, vision,
-# experts, expert_serving, streaming, int8, lora or proofs.
+# experts, expert_serving, streaming, int8, lora, grpo or proofs.
 set -euo pipefail
 # shellcheck source=launch/setup.sh
 source "$(dirname "$0")/../launch/setup.sh"

@@ -409,6 +409,12 @@ algorithms:
     licence: BSD-3-Clause
     where: optim/adamw.h
     differs: gradients are summed as integers, and the norm in 192 bits
+  - name: GRPO, with DAPO's loss
+    source: Shao and others, https://arxiv.org/abs/2402.03300, and Yu and others, https://arxiv.org/abs/2503.14476, with TRL's defaults
+    revision: "2024; TRL 1.21"
+    licence: Apache-2.0
+    where: models/training/objectives/grpo.c
+    differs: one update for each batch of samples, so the ratio is 1 and nothing is clipped
   - name: ZeRO and fully sharded data parallelism
     source: Rajbhandari and others, https://arxiv.org/abs/1910.02054
     revision: "2019"

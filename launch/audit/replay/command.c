@@ -36,7 +36,8 @@ static json_t *cost_announce(const Replay *replay)
     int64_t from = replay->start.progress.step;
     int64_t last = min_i64(replay->last_step, curriculum_steps(curriculum));
     int64_t tokens =
-        max_i64(0, curriculum_tokens(curriculum, last) - curriculum_tokens(curriculum, min_i64(from, last)));
+        max_i64(0, curriculum_tokens(curriculum, last) - curriculum_tokens(curriculum, min_i64(from, last))) +
+        replay->post_training_tokens;
     double seconds = seconds_estimate(replay, from, last);
     int first_stage = curriculum_locate(curriculum, min_i64(from + 1, last)).stage;
     const ParallelConfig *layout = &replay->plan.stages[first_stage].layout.parallel;

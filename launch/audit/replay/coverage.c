@@ -26,11 +26,10 @@ static void samples_coverage_add(const ReplayResult *result, Coverage *coverage)
         coverage_add_proved(coverage, "the samples of %lld GRPO step%s: drawn again, they are those in the log",
                             (long long)result->redrawn_steps, result->redrawn_steps == 1 ? "" : "s");
     if (result->recalled_steps)
-        coverage_add_unchecked(
-            coverage,
-            "that the model drew the samples of %lld GRPO step%s, or their logprob_gap and kl: these "
-            "numerics do not repeat the run's, so the samples are taken on trust from the log",
-            (long long)result->recalled_steps, result->recalled_steps == 1 ? "" : "s");
+        coverage_add_unchecked(coverage,
+                               "that the model drew the samples of %lld GRPO step%s, or their logprob_gap: these "
+                               "numerics do not repeat the run's, so the samples are taken on trust from the log",
+                               (long long)result->recalled_steps, result->recalled_steps == 1 ? "" : "s");
     if (result->command_steps)
         coverage_add_unchecked(coverage,
                                "the rewards that a command gave in %lld step%s: a replay runs no command, so they are "

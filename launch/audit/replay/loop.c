@@ -76,6 +76,7 @@ static const ApproximateKey approximate_keys[] = {
     {"val_margin", 1.0},
     {"chosen_reward", 1.0},
     {"rejected_reward", 1.0},
+    {"kl", 1.0},
     {"accuracy", INFINITY},
     {"val_accuracy", INFINITY},
 };

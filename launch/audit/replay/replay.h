@@ -77,6 +77,7 @@ typedef struct {
     const char *trusted_start; /* the checkpoint or model that the first step starts from; NULL for the seed */
     int64_t first_step, last_step;
     double recorded_seconds;       /* how long the run took for these steps */
+    int64_t post_training_tokens;  /* in those of them that are DPO's or GRPO's, by the metrics */
     const char *first_fingerprint; /* of the weights that `model.from` gave here, or NULL */
     TrainPlan plan;
     json_t *checked_assets; /* for run_checkpoint_check_assets */

@@ -113,7 +113,8 @@ SampleHooks replay_samples_hooks(ReplaySamples *samples)
     return (SampleHooks){rewards_recall, completions_recall, samples};
 }
 
-/* While the policy is near the reference, their KL divergence is mostly rounding, and so is its share of the loss. */
+/* While the policy is near the reference, their KL divergence is mostly rounding. The loss lies near 0, so it is
+ * compared without that. */
 void replay_samples_adopt_figures(const ReplaySamples *samples, const json_t *recorded, json_t *replayed)
 {
     if (!samples->recalls)
@@ -124,7 +125,6 @@ void replay_samples_adopt_figures(const ReplaySamples *samples, const json_t *re
     double beta = step_objective(samples, count_at(replayed, "step"))->beta;
     double loss = number_at(replayed, "loss") + beta * (number_at(recorded, "kl") - number_at(replayed, "kl"));
     json_object_set_new(replayed, "loss", json_real_or_null(loss));
-    json_object_set(replayed, "kl", json_object_get(recorded, "kl"));
 }
 
 void replay_samples_count(const ReplaySamples *samples, const StepMetrics *metrics)

@@ -28,7 +28,8 @@ bool replay_samples_check(ReplaySamples *samples, int64_t step, const json_t *re
 
 /* The rest is for rank 0. */
 
-/* If the samples came from the log, this gives a replayed line the recorded figures that only measure rounding. */
+/* If the samples came from the log, this gives a replayed line the recorded logprob_gap, and the recorded KL term in
+ * its loss. */
 void replay_samples_adopt_figures(const ReplaySamples *samples, const json_t *recorded, json_t *replayed);
 
 /* Counts a step that agrees towards the coverage. */

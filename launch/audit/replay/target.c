@@ -12,9 +12,10 @@
 
 enum { MAX_ATTEMPTS = 20 };
 
-/* The first and last step in the metrics, and the seconds that the run took for the steps to replay. */
+/* The first and last step in the metrics, and the run's figures for the steps to replay. */
 typedef struct {
     int64_t first, last;
+    int64_t post_training_tokens;
     double seconds;
 } MetricsExtent;
 
@@ -31,8 +32,11 @@ static MetricsExtent extent_find(const Replay *replay, int64_t after)
         if (!extent.first)
             extent.first = metrics.step;
         extent.last = metrics.step;
-        if (metrics.step > after)
-            extent.seconds += fmax(0.0, number_at(metrics.line, "seconds"));
+        if (metrics.step <= after)
+            continue;
+        extent.seconds += fmax(0.0, number_at(metrics.line, "seconds"));
+        if (json_object_get(metrics.line, "objective"))
+            extent.post_training_tokens += min_i64(max_i64(0, count_at(metrics.line, "tokens")), INT32_MAX);
     }
     pool_free(&pool);
     world_broadcast(world, 0, &extent, sizeof extent);
@@ -233,6 +237,7 @@ static bool steps_choose(Replay *replay, const RunCheckpoint *checkpoint, Error 
     replay->start.progress.step = start;
     replay->first_step = start + 1;
     replay->recorded_seconds = extent.seconds;
+    replay->post_training_tokens = extent.post_training_tokens;
     replay->last_step = settings->to ? settings->to : max_i64(1, last);
     if (last && settings->to > last)
         return FAIL_INPUT(error, "--to %lld lies beyond %s, which ends at step %lld", (long long)settings->to,

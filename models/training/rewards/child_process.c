@@ -100,7 +100,9 @@ static void child_stop(void *untyped)
 static bool start_fail(const char *program, const char *directory, int number, Error *error)
 {
     const char *remedy = "";
-    if (number == EACCES)
+    if (!path_is_folder(directory))
+        remedy = "; there is no such folder";
+    else if (number == EACCES)
         remedy = "; make it executable with chmod +x";
     else if (number == ENOEXEC)
         remedy = "; begin it with a line such as #!/usr/bin/env python3";

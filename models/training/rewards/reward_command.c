@@ -32,8 +32,8 @@ struct RewardCommand {
 
 bool reward_command_check(const RewardConfig *config, Error *error)
 {
-    const char *program = config->command->children[0]->text;
     Pool pool = {0};
+    const char *program = path_expand_user(&pool, "", config->command->children[0]->text);
     const char *path = path_join(&pool, reward_directory(&pool, config), program);
     bool ok = !strchr(program, '/') || access(path, X_OK) == 0 ||
               FAIL_NODE(config->command, error, "cannot start %s: %s", path, strerror(errno));
@@ -47,7 +47,7 @@ bool reward_command_start(Pool *pool, Log *log, const RewardConfig *config, Rewa
     const char **arguments = POOL_NEW(pool, const char *, words->count + 1);
     const char *name = "the reward command";
     for (int i = 0; i < words->count; i++) {
-        arguments[i] = words->children[i]->text;
+        arguments[i] = path_expand_user(pool, "", words->children[i]->text);
         if (i < 2 && strlen(arguments[i]) <= MAX_ANSWER_BYTES)
             name = pool_format(pool, "%s %s", name, arguments[i]);
     }

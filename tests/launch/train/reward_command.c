@@ -52,8 +52,8 @@ Test(reward_command, a_failure_in_a_validation_keeps_its_step)
 
 Test(reward_command, a_signal_ends_the_wait_for_one_that_hangs_and_no_watchdog_does)
 {
-    score_script_write(13, "sleep 1.5; kill -USR1 $PPID; cat >/dev/null");
-    expect_exit(shell_run("mpirun -n 2 " GRPO WITH_COMMAND "--timeout 1"), 75,
+    score_script_write(13, "sleep 2.3; kill -USR1 $PPID; cat >/dev/null");
+    expect_exit(shell_run("mpirun -n 2 " GRPO WITH_COMMAND "--timeout 2"), 75,
                 "while waiting for the reward command; step 1 is saved");
     cr_expect_str_eq(folder_listing("run/checkpoints"), "step-00000001");
 }
