@@ -12,6 +12,7 @@
 #include "models/training/config/freeze.h"
 #include "models/training/config/job_model.h"
 #include "models/training/preflight.h"
+#include "models/weights/assets/generation_config.h"
 #include "models/weights/sources/adapter.h"
 
 typedef struct {
@@ -294,6 +295,20 @@ static const char *stage_differing_key(Pool *pool, const CurriculumStage *curren
     return lr_key ? pool_format(pool, "learning_rate.%s", lr_key) : "steps";
 }
 
+/* They end GRPO's samples. A job that an audit has made from a manifest does not know its own. */
+static bool eos_tokens_compare(ResumeCheck *check)
+{
+    const json_t *current = check->job->assets.generation_config;
+    const char *path = path_join(&check->pool, check->checkpoint->stored.folder, GENERATION_CONFIG_FILE);
+    Node *stored = NULL;
+    if (!current || !json_read(&check->pool, path, &stored, &(Error){0}))
+        return true;
+    const json_t *saved = json_own(&check->pool, json_from_node(stored));
+    const json_t *ours = json_object_get(current, EOS_TOKEN_KEY), *theirs = json_object_get(saved, EOS_TOKEN_KEY);
+    return (!ours && !theirs) || json_equal(ours, theirs) ||
+           key_differs(check, "model.config." EOS_TOKEN_KEY, "or the chat template gave GRPO other EOS tokens");
+}
+
 static bool stage_compare(ResumeCheck *check, int stage, int64_t trained_steps, bool was_left)
 {
     const Curriculum *curriculum = &check->job->recipe.curriculum;
@@ -308,7 +323,8 @@ static bool stage_compare(ResumeCheck *check, int stage, int64_t trained_steps, 
         key = "model.rope_parameters";
     if (key)
         return key_differs(check, stage_key(check, stage, key), NULL);
-    return stage_sources_compare(check, stage);
+    return stage_sources_compare(check, stage) &&
+           (saved->objective.kind != OBJECTIVE_GRPO || eos_tokens_compare(check));
 }
 
 static bool curricula_compare(ResumeCheck *check)

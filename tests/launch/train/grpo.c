@@ -137,6 +137,7 @@ Test(grpo, a_resume_refuses_another_objective)
     shell_ok(GRPO "--stop-after 1");
     expect_exit(shell_run(GRPO OBJECTIVE "temperature=0.5"), 2, "objective.temperature was 1");
     expect_exit(shell_run(GRPO WITH_COMMAND), 2, "objective.reward was different");
+    expect_exit(shell_run(GRPO "--set model.config.eos_token_id=256"), 2, "gave GRPO other EOS tokens");
 }
 
 Test(grpo, the_samples_of_private_prompts_are_private)
