@@ -91,12 +91,12 @@ static Text literal_pattern(Pool *pool, RewardMatch match, Text answer)
     Text trimmed = text_copy(pool, text_trim(answer));
     Buffer pattern = {0};
     Decimal number;
-    buffer_append(&pattern, text_of(match == MATCH_EXACT ? "\\A\\s*+" : ""));
+    buffer_append(&pattern, text_of(match == MATCH_EXACT ? "\\A\\s*" : ""));
     if (decimal_parse(trimmed, &number))
         number_pattern_write(&pattern, number);
     else
         words_pattern_write(&pattern, trimmed);
-    buffer_append(&pattern, text_of(match == MATCH_EXACT ? "\\s*+\\z" : ""));
+    buffer_append(&pattern, text_of(match == MATCH_EXACT ? "\\s*\\z" : ""));
     return buffer_finish(pool, &pattern);
 }
 

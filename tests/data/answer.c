@@ -64,6 +64,7 @@ Test(answer, exact_ignores_only_white_space_and_how_a_number_is_written)
     static const MatchCase cases[] = {
         {"42", {"42", " 42\n", "42.0"}, {"42.", "It is 42", "42\n43", ""}},
         {"\"a b\"", {"a b", "\na\tb "}, {"a b c", "A b"}},
+        {"\"\u2003a\"", {"\u2003a"}, {"b"}},
     };
     cases_check(MATCH_EXACT, cases, COUNT_OF(cases));
 }
