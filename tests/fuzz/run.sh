@@ -7,7 +7,7 @@ source "$(dirname "$0")/../../launch/setup.sh"
 
 seconds=${1:-600}
 parsers=("${@:2}")
-((${#parsers[@]})) || parsers=(adapter_config conversation file_list image megatron pickle rows safetensors template tokenizer)
+((${#parsers[@]})) || parsers=(adapter_config conversation file_list image megatron pickle rewards rows safetensors template tokenizer)
 build=$project/build/fuzz
 fixtures=$project/tests/fixtures
 
@@ -38,6 +38,10 @@ seeds_copy() {
         done
         ;;
     pickle) cp "$fixtures"/formats/pickles/* "$corpus" ;;
+    rewards)
+        printf -- '-1,234.50' >"$corpus/number"
+        printf '{"step":3,"split":"validation",' >"$corpus/line"
+        ;;
     rows)
         cp "$fixtures"/tables/*.jsonl "$corpus"
         printf '[{\n "text": "a\\"]", "n": NaN\n}, {"tools": [1e999], "id": 99999999999999999999}]' >"$corpus/list"

@@ -12,7 +12,7 @@ if [[ ${1:-} == tensor_cores ]]; then
     exec "$project/build/peer-tensor-cores" "${@:2}"
 fi
 
-checks="llama families lora adapters dpo tokenizer_ids chat_templates preference_ids images hub published exports added_tokens adapter_exports tuned_chat events serving generation proofs"
+checks="llama families lora adapters dpo grpo tokenizer_ids chat_templates preference_ids images hub published exports added_tokens adapter_exports tuned_chat events serving generation proofs"
 for check in ${1:-$checks}; do
     peers_run "$project/tests/peers/$check.py" "${@:2}"
 done

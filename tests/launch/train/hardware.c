@@ -97,7 +97,7 @@ Test(hardware, every_shipped_recipe_passes_a_dry_run)
     ASSERT_OK(folder_list(test_pool(), SOURCE_FOLDER "/recipes", &names, test_error()));
     cr_assert_geq(names.count, 10);
     for (int i = 0; i < names.count; i++) {
-        if (strcmp(names.items[i], "hardware") == 0)
+        if (!strstr(names.items[i], ".yaml"))
             continue;
         /* A recipe for a cluster names its ranks in a comment. */
         ShellRun run = shell_ok("recipe=\"$PROJECT/recipes/%s\" && HF_HUB_CACHE=hub minx-train \"$recipe\" --dry-run "
