@@ -104,7 +104,7 @@ minx_rank_test(world 5)
 target_link_libraries(test-ranks-world PRIVATE MPI::MPI_C)
 
 # Other builds only compile the fuzz targets.
-foreach(parser conversation file_list image megatron pickle rewards rows safetensors template tokenizer)
+foreach(parser adapter_config conversation file_list image megatron pickle rewards rows safetensors template tokenizer)
   if(MINX_FUZZ)
     add_executable(fuzz-${parser} fuzz/${parser}.c)
     target_link_options(fuzz-${parser} PRIVATE -fsanitize=fuzzer)

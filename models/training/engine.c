@@ -119,6 +119,11 @@ static bool reshard_if_needed(TrainEngine *engine, const ParallelConfig *paralle
 {
     if (same_sharding(parallel, engine->parallel))
         return true;
+    /* The new state reads LoRA's base from its files again. */
+    const TrainContext *context = &engine->context;
+    if (context->job->model.lora &&
+        !base_check_unchanged(context->log, context->world, source_base(&context->job->source), error))
+        return false;
     Pool pool = {0};
     bool ok = engine->checkpoint_folder ? reshard_through_checkpoint(&pool, engine, error)
                                         : reshard_through_host(&pool, engine, error);
@@ -161,9 +166,10 @@ static bool base_identify(Pool *pool, TrainEngine *engine, const StartPoint *sta
     const TrainContext *context = &engine->context;
     const TrainJob *job = context->job;
     const Checkpoint *recorder = start->checkpoint ? &start->checkpoint->stored : job->base_recorded_in;
-    if (!source_verify(pool, context->log, context->world, &job->source, error))
-        return false;
     const ModelSource *base = source_base(&job->source);
+    /* A checkpoint takes the place of the adapter that the run began with. */
+    if (!source_verify(pool, context->log, context->world, start->checkpoint ? base : &job->source, error))
+        return false;
     Digest digest;
     if ((recorder && !base_record_check(context->log, context->world, recorder, base, error)) ||
         !base_digest(context->log, context->world, base, &digest, error))

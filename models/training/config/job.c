@@ -59,6 +59,7 @@ static Digest job_digest(Pool *pool, const TrainJob *job)
     json_t *all = json_own(pool, recipe_write(&job->recipe, job->model.settings, NULL));
     json_object_del(all, "output");
     json_object_del(all, "hardware");
+    json_object_del(json_object_get(all, "model"), "base");
     size_t index = 0;
     json_t *stage = NULL;
     json_array_foreach (json_object_get(all, "curriculum"), index, stage)
