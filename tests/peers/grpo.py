@@ -33,7 +33,9 @@ def lines_of(path):
 
 def minx_train(programs, folder, setting, prompt_lengths):
     """With a first beta of 0 and no clipping, AdamW's first moment is the last gradient."""
-    prompts = [{"prompt": "Tell me " + "a lot " * (index % prompt_lengths) + str(index)} for index in range(STEP * PROMPTS)]
+    prompts = [
+        {"prompt": "Tell me " + "a lot " * (index % prompt_lengths) + str(index)} for index in range(STEP * PROMPTS)
+    ]
     (folder / "prompts.jsonl").write_text("".join(json.dumps(prompt) + "\n" for prompt in prompts))
     reward = {"command": [sys.executable, "-c", SCORER]}
     objective = {"name": "grpo", "group_size": GROUP, "max_tokens": MAX_TOKENS, "reward": reward} | setting
