@@ -80,6 +80,8 @@ Coverage replay_coverage(const Replay *replay)
     samples_coverage_add(result, &coverage);
     if (replay->trusted_start)
         coverage_add_unchecked(&coverage, "%s, where the replay starts: it is taken on trust", replay->trusted_start);
+    if (result->agreeing_steps > result->identical_steps && replay->job.eval_prompts.count)
+        coverage_add_unchecked(&coverage, "the replies of the steps within the tolerance, which rounding may change");
     checkpoints_coverage_add(replay, &coverage);
     StepNumbers unchecked = result->without_validation;
     if (unchecked.count)

@@ -39,3 +39,20 @@ Test(rollouts, samples_follow_a_stages_own_rope_and_ignore_eval_prompts)
               !json_object_del(json_array_get(lines, 3), "replies"));
     cr_expect(json_equal(lines, run_metrics("run")));
 }
+
+Test(rollouts, a_fast_run_keeps_its_samples_at_a_time_in_a_resume_and_replays_with_its_replies)
+{
+    shell_emulate_gpus("0");
+    const char *train = GRPO "--json --set numerics=fast --set 'model.config={model_type: llama, vocab_size: 257, "
+                             "hidden_size: 8, intermediate_size: 8, num_hidden_layers: 1, num_attention_heads: 1}' "
+                             "--set 'parallel={recompute: full, micro_batch: 1}' --set curriculum.0.steps=2 "
+                             "--set data.sources.prompts.validation=null";
+    json_int_t all_at_once = INTEGER_AT(json_parse_or_fail(shell_ok("%s --dry-run", train).out), "peak_bytes");
+    shell_ok("%s --memory %lld --stop-after 1", train, all_at_once - 1);
+    shell_ok("%s --set 'eval={prompts: [Say, Tell], max_tokens: 3}'", train);
+    json_t *manifest = json_read_or_fail("run/checkpoints/step-00000002/manifest.json");
+    cr_expect_lt(INTEGER_AT(manifest, "lineage.0.samples_at_once"), 12);
+    cr_expect_eq(INTEGER_AT(manifest, "lineage.1.samples_at_once"), INTEGER_AT(manifest, "lineage.0.samples_at_once"));
+    cr_expect_gt(INTEGER_AT(run_metrics("run"), "1.replies.1.tokens"), 0);
+    cr_expect_str_eq(TEXT_AT(audit_json(0, "replay run --from 0"), "verdict"), "identical");
+}
