@@ -4,7 +4,8 @@
 
 SHELL_SUITE(eval_prompts);
 
-#define QUICK TRAIN "--threads 1 "
+/* Large random weights give replies that depend on every token before them. */
+#define QUICK TRAIN "--threads 1 --set model.config.initializer_range=1 --set model.config.tie_word_embeddings=false "
 #define ASK "--set 'eval.prompts=[\"The rain\", 42]' --set eval.max_tokens=9 "
 
 static const char *greedy_text(const char *arguments)
@@ -54,8 +55,7 @@ Test(eval_prompts, a_resume_may_change_them_and_a_replay_compares_each_steps_own
 Test(eval_prompts, any_bytes_stay_text_in_the_metrics_the_log_and_the_report)
 {
     ShellRun run = shell_ok(QUICK "--set 'eval={every: 1, max_tokens: 40, prompts: [\"<i>\\e\", a, b, c, d, é]}' --set "
-                                  "'curriculum=[{steps: 2, sequence_length: 16, batch_size: 2, learning_rate: 1e-9}]' "
-                                  "--set model.config.tie_word_embeddings=false");
+                                  "'curriculum=[{steps: 2, sequence_length: 16, batch_size: 2, learning_rate: 1e-9}]'");
     cr_expect_not(strchr(run.err, '\033'));
     EXPECT_CONTAINS(text_get("run/metrics.jsonl").bytes, "\xef\xbf\xbd");
     cr_expect_eq(json_array_size(run_metrics("run")), 2);
@@ -70,14 +70,22 @@ Test(eval_prompts, any_bytes_stay_text_in_the_metrics_the_log_and_the_report)
     cr_expect_not(strchr(page, '\033') || strstr(page, "<i>"));
 }
 
+/* All logits are 0, and a tie goes to the lowest id. */
+Test(eval_prompts, a_reply_of_nul_bytes_loses_no_line)
+{
+    shell_ok(QUICK "--set model.config.initializer_range=1e-30 --set 'eval={prompts: [a], max_tokens: 2}' --set "
+                   "'curriculum=[{steps: 1, sequence_length: 16, batch_size: 1, learning_rate: 1e-30}]'");
+    cr_expect_str_eq(TEXT_AT(run_metrics("run"), "0.replies.0.reply"), "\xef\xbf\xbd\xef\xbf\xbd");
+}
+
 Test(eval_prompts, in_a_run_on_conversations_a_string_is_the_users_turn)
 {
     text_put("chats.jsonl", "{\"messages\": [{\"role\": \"user\", \"content\": \"hi\"}, {\"role\": \"assistant\", "
                             "\"content\": \"ho\"}]}\n");
     shell_ok(QUICK "--set 'data={chat_template: chatml, sources: {chats: {path: chats.jsonl}}}' --set "
-                   "'curriculum=[{steps: 12, sequence_length: 80, batch_size: 1, learning_rate: 3e-2}]' --set "
+                   "'curriculum=[{steps: 1, sequence_length: 80, batch_size: 1, learning_rate: 3e-2}]' --set "
                    "'eval={max_tokens: 12, prompts: [hi, [{role: system, content: s}, {role: user, content: u}]]}'");
-    json_t *replies = json_at(run_metrics("run"), "11.replies");
+    json_t *replies = json_at(run_metrics("run"), "0.replies");
     cr_expect_str_eq(TEXT_AT(replies, "0.prompt.0.role"), "user");
     cr_expect_str_eq(TEXT_AT(replies, "0.reply"), greedy_text("run --chat --prompt hi --max-tokens 12"));
     cr_expect_str_eq(TEXT_AT(replies, "1.reply"), greedy_text("run --chat --system s --prompt u --max-tokens 12"));

@@ -46,7 +46,7 @@ Test(rollouts, a_fast_run_keeps_its_samples_at_a_time_in_a_resume_and_replays_wi
     const char *train = GRPO "--json --set numerics=fast --set 'model.config={model_type: llama, vocab_size: 257, "
                              "hidden_size: 8, intermediate_size: 8, num_hidden_layers: 1, num_attention_heads: 1}' "
                              "--set 'parallel={recompute: full, micro_batch: 1}' --set curriculum.0.steps=2 "
-                             "--set data.sources.prompts.validation=null";
+                             "--set data.sources.prompts.validation=null " OBJECTIVE "max_tokens=2";
     json_int_t all_at_once = INTEGER_AT(json_parse_or_fail(shell_ok("%s --dry-run", train).out), "peak_bytes");
     shell_ok("%s --memory %lld --stop-after 1", train, all_at_once - 1);
     shell_ok("%s --set 'eval={prompts: [Say, Tell], max_tokens: 3}'", train);
