@@ -116,8 +116,9 @@ static int64_t expected_cached_tokens(TestProblem problem)
      * only two blocks. */
     if (problem.model.splices)
         return 2 * (int64_t)KV_BLOCK_SIZE;
+    /* It follows a request with the same prompt, and so copies the partial block too. */
     bool has_cross_attention = problem.batch.encoder_length > 0;
-    return has_cross_attention ? 0 : PROMPT / KV_BLOCK_SIZE * KV_BLOCK_SIZE;
+    return has_cross_attention ? 0 : PROMPT - 1;
 }
 
 /* Their prompts are short pieces of the main one, and every fifth asks for prompt logprobs. */
