@@ -71,6 +71,7 @@ static bool stage_resolve(Pool *pool, CurriculumStage *stage, const Dataset *dat
         stage->mixture = sizes;
     if (!stage->steps)
         stage->steps = (int64_t)ceil(stage->epochs * (double)row_count / (double)stage->batch_size);
+    lr_schedule_resolve(&stage->lr_schedule, stage->steps);
     return true;
 }
 

@@ -83,6 +83,7 @@ static bool stage_read(Pool *pool, const Node *node, StringList sources, Curricu
         stage->steps = ceil_div(stage->tokens, batch_tokens);
     if ((double)stage->steps * (double)batch_tokens > 2e15)
         return FAIL_NODE(node, error, "has more than 2e15 tokens; lower steps");
+    lr_schedule_resolve(&stage->lr_schedule, stage->steps);
     return !stage->mixture_node || mixture_read(pool, stage, sources, error);
 }
 

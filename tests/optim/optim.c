@@ -31,6 +31,7 @@ Test(optim, the_lr_scheduler_follows_its_formulas)
     expect_lrs("{peak: 5, final: 1, warmup_steps: 2, decay: linear}", (double[]){2.5, 5, 4, 3, 2, 1});
     expect_lrs("{peak: 4, warmup_steps: 4, decay: constant, reference_batch: 2}", (double[]){4, 8, 12, 16, 16, 16});
     expect_lrs("{peak: 6, warmup_steps: 6}", (double[]){1, 2, 3, 4, 5, 6});
+    expect_lrs("{peak: 5, final: 1, warmup_ratio: 0.2, decay: linear}", (double[]){2.5, 5, 4, 3, 2, 1});
     expect_lrs("2", (double[]){2, 2, 2, 2, 2, 2});
 }
 
