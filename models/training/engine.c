@@ -292,6 +292,13 @@ static bool validation_is_due(const Recipe *recipe, int64_t step)
     return (every > 0 && step % every == 0) || curriculum_ends_stage(&recipe->curriculum, step);
 }
 
+bool validation_runs_command(const Recipe *recipe, int64_t step)
+{
+    const CurriculumStage *stage = &recipe->curriculum.stages[curriculum_locate(&recipe->curriculum, step).stage];
+    return stage->objective.reward.command && validation_is_due(recipe, step) &&
+           dataset_validation_records(&recipe->data, stage) > 0;
+}
+
 static bool evaluate(TrainEngine *engine, const CurriculumStage *stage, StepMetrics *metrics, Error *error)
 {
     const TrainJob *job = engine->context.job;

@@ -48,7 +48,6 @@ typedef struct {
     Scalar scalars[MAX_SCALARS];
     int scalar_count;
     Text sample_lines[SAMPLE_SPLITS]; /* for samples.jsonl, on rank 0; valid until the next step */
-    bool validation_failed;           /* the trainer sets it if a reward command kept validation from finishing */
 
     bool evaluated; /* validation ran after this step, and set the rest */
     double validation_loss;
@@ -105,3 +104,6 @@ MUST_CHECK bool train_engine_open(Pool *pool, TrainContext context, const StartP
 
 /* Trains the step after `progress.step`, and then runs validation if that is due. */
 MUST_CHECK bool train_engine_step(TrainEngine *engine, StepMetrics *metrics, Error *error);
+
+/* Returns whether the step is followed by a validation that needs a reward command. It is not collective. */
+bool validation_runs_command(const Recipe *recipe, int64_t step);

@@ -179,45 +179,43 @@ static void stage_announce_if_new(Trainer *trainer, int64_t step)
         lineage_begin_span(&trainer->output.lineage, &trainer->engine.context, step);
 }
 
-/* A reward command has failed, or a signal has ended the wait for one. The state is sound, so it is saved. `metrics`
- * are those of the step that led to it, and were not logged yet if the command failed in its validation. Returns false.
- */
-static bool reward_failure_save(Trainer *trainer, StepMetrics *metrics, bool is_logged, Error *error)
+/* A reward command may fail in the next step's validation, when that step has already changed the state. */
+static bool state_hold_if_needed(Trainer *trainer, const StepMetrics *metrics, Error *error)
 {
+    return metrics->step == trainer->last_step || !validation_runs_command(trainer->recipe, metrics->step + 1) ||
+           checkpointer_hold(trainer->checkpointer, metrics, error);
+}
+
+/* A reward command has failed, or a signal has ended the wait for one. This saves the last step that was finished, so
+ * a resume takes the broken one again, with its validation. Returns false. */
+static bool reward_failure_save(Trainer *trainer, const StepMetrics *finished, Error *error)
+{
+    AsyncCheckpointer *checkpointer = trainer->checkpointer;
     Error cause = *error;
-    if (!is_logged) {
-        metrics->validation_failed = true;
-        metrics->evaluated = false;
-        metrics->mfu = mfu_meter_read(&trainer->mfu_meter, metrics);
-        if (!world_all_ok(trainer->world, metrics_log(trainer, metrics, error), error))
-            return false;
-    }
-    if (!checkpointer_advance(trainer->checkpointer, true, error))
-        return false;
-    bool is_unsaved = metrics->step > checkpointer_latest_step(trainer->checkpointer);
-    if (is_unsaved && !checkpointer_save(trainer->checkpointer, metrics, true, error))
+    bool ok = checkpointer_advance(checkpointer, true, error);
+    if (ok && finished->step >= trainer->first_step && finished->step > checkpointer_latest_step(checkpointer))
+        ok = finished->step == trainer->engine.progress.step ? checkpointer_save(checkpointer, finished, true, error)
+                                                             : checkpointer_save_held(checkpointer, error);
+    if (!ok)
         return false;
     *error = cause;
-    if (trainer->engine.progress.step)
+    if (finished->step)
         error_append(error, pool_format(trainer->pool, "; step %lld is saved, and the run resumes from there",
-                                        (long long)trainer->engine.progress.step));
+                                        (long long)finished->step));
     return false;
 }
 
 static bool train_loop(Trainer *trainer, Error *error)
 {
-    StepMetrics previous = {0};
+    StepMetrics previous = {.step = trainer->first_step - 1};
     for (int64_t step = trainer->first_step; step <= trainer->last_step; step++) {
         if (!command_scorer_check(&trainer->scorer, step, error))
-            return reward_failure_save(trainer, &previous, true, error);
+            return reward_failure_save(trainer, &previous, error);
         stage_announce_if_new(trainer, step);
 
         StepMetrics metrics;
-        if (!train_engine_step(&trainer->engine, &metrics, error)) {
-            bool was_trained = trainer->engine.progress.step == step;
-            return trainer->scorer.has_failed &&
-                   reward_failure_save(trainer, was_trained ? &metrics : &previous, !was_trained, error);
-        }
+        if (!train_engine_step(&trainer->engine, &metrics, error))
+            return trainer->scorer.has_failed && reward_failure_save(trainer, &previous, error);
         previous = metrics;
         metrics.mfu = mfu_meter_read(&trainer->mfu_meter, &metrics);
         if (early_stopping_update(&trainer->early_stopping, &metrics))
@@ -230,7 +228,7 @@ static bool train_loop(Trainer *trainer, Error *error)
             return world_all_ok(trainer->world, logged, error);
 
         if (!divergence_check(trainer, &metrics, error) || !checkpoint_maybe_save(trainer, &metrics, status, error) ||
-            !stop_request_check(trainer, step, status, error))
+            !stop_request_check(trainer, step, status, error) || !state_hold_if_needed(trainer, &metrics, error))
             return false;
     }
     return true;

@@ -54,11 +54,10 @@ StepValidation replay_validation_choose(const Replay *replay, int64_t step, cons
     const RunCheckpoint *latest = run_reader_latest(&replay->run);
     const json_t *recorded = lineage_validation_at_step(&replay->run, step);
     bool is_unsaved = !latest || step > latest->step;
-    bool has_failed = json_object_get(line, "val_failed") != NULL;
     ValidationConfig config = {count_at(recorded, "every"), max_i64(0, count_at(recorded, "max_sequences"))};
     config = recorded ? config : replay->recorded_recipe.validation;
     StepValidation validation = {
-        .is_due = (recorded || is_unsaved) && validation_was_due(replay, step, config.every) && !has_failed,
+        .is_due = (recorded || is_unsaved) && validation_was_due(replay, step, config.every),
         .max_sequences =
             replay->overrides_validation ? replay->job.recipe.validation.max_sequences : config.max_sequences,
         .is_binding = recorded || is_unsaved,

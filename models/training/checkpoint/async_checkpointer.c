@@ -215,11 +215,11 @@ static json_t *manifest_create(const AsyncCheckpointer *checkpointer, const char
     return copy;
 }
 
-static bool save_begin(AsyncCheckpointer *checkpointer, const StepMetrics *metrics, Error *error)
+/* Notes all that a checkpoint of the present state holds, but for its tensors. */
+static void save_describe(AsyncCheckpointer *checkpointer, const StepMetrics *metrics)
 {
     const World *world = checkpointer->world;
     const TrainEngine *engine = checkpointer->engine;
-    FolderLock *lock = &checkpointer->output->lock;
     PendingSave *save = &checkpointer->save;
     pool_free(&save->pool);
     *save = (PendingSave){
@@ -231,9 +231,17 @@ static bool save_begin(AsyncCheckpointer *checkpointer, const StepMetrics *metri
     save->assets = model_assets_checkpoint_files(&save->pool, &engine->context.job->assets);
     if (world->rank == 0)
         save->manifest = json_own(&save->pool, manifest_create(checkpointer, save->fingerprint.text));
+}
+
+static bool save_begin(AsyncCheckpointer *checkpointer, Error *error)
+{
+    const World *world = checkpointer->world;
+    const TrainEngine *engine = checkpointer->engine;
+    FolderLock *lock = &checkpointer->output->lock;
+    PendingSave *save = &checkpointer->save;
     checkpointer->pruning_allowed = false;
 
-    const char *folder = run_checkpoint_path(&save->pool, lock->path, metrics->step);
+    const char *folder = run_checkpoint_path(&save->pool, lock->path, save->saved_step.step);
     bool has_lock = world->rank != 0 || folder_lock_check(lock, error);
     if (!world_all_ok(world, has_lock, error) ||
         !checkpoint_writer_begin(&save->pool, world, engine->state.saved_slices, folder, &save->writer, error))
@@ -243,7 +251,10 @@ static bool save_begin(AsyncCheckpointer *checkpointer, const StepMetrics *metri
 
 bool checkpointer_save(AsyncCheckpointer *checkpointer, const StepMetrics *metrics, bool blocking, Error *error)
 {
-    if (!checkpointer_advance(checkpointer, true, error) || !save_begin(checkpointer, metrics, error))
+    if (!checkpointer_advance(checkpointer, true, error))
+        return false;
+    save_describe(checkpointer, metrics);
+    if (!save_begin(checkpointer, error))
         return false;
     const TrainState *state = &checkpointer->engine->state;
     if (!blocking && host_copy_reserve(checkpointer)) {
@@ -260,6 +271,27 @@ bool checkpointer_save(AsyncCheckpointer *checkpointer, const StepMetrics *metri
         return false;
     checkpointer->engine->checkpoint_folder = checkpointer->save.writer.folder;
     return true;
+}
+
+bool checkpointer_hold(AsyncCheckpointer *checkpointer, const StepMetrics *metrics, Error *error)
+{
+    if (checkpointer->save.saved_step.step == metrics->step)
+        return true;
+    if (!checkpointer_advance(checkpointer, true, error))
+        return false;
+    if (!host_copy_reserve(checkpointer))
+        return checkpointer_save(checkpointer, metrics, true, error);
+    const TrainState *state = &checkpointer->engine->state;
+    save_describe(checkpointer, metrics);
+    slices_download(state->backend, state->saved_slices, checkpointer->host_copy);
+    return true;
+}
+
+bool checkpointer_save_held(AsyncCheckpointer *checkpointer, Error *error)
+{
+    ASSERT(checkpointer->phase == PHASE_IDLE && checkpointer->save.saved_step.step > checkpointer->latest_step);
+    return save_begin(checkpointer, error) && writing_end(checkpointer, write_task(checkpointer, error), error) &&
+           checkpointer_advance(checkpointer, true, error);
 }
 
 void checkpointer_allow_pruning(AsyncCheckpointer *checkpointer)

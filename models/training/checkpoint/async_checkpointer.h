@@ -16,6 +16,13 @@ AsyncCheckpointer *checkpointer_open(Pool *pool, TrainEngine *engine, RunOutput 
 MUST_CHECK bool checkpointer_save(AsyncCheckpointer *checkpointer, const StepMetrics *metrics, bool blocking,
                                   Error *error);
 
+/* Keeps the present state in the host copy, so that it can still be saved after the next step. Without the memory for
+ * that, it saves the state now. It does nothing if a save of this step has begun. */
+MUST_CHECK bool checkpointer_hold(AsyncCheckpointer *checkpointer, const StepMetrics *metrics, Error *error);
+
+/* Saves the state that is held, and blocks. No other save may have begun since, and none may be in progress. */
+MUST_CHECK bool checkpointer_save_held(AsyncCheckpointer *checkpointer, Error *error);
+
 /* Declares that the newest save has healthy weights. Once it is complete, older checkpoints may be pruned. */
 void checkpointer_allow_pruning(AsyncCheckpointer *checkpointer);
 

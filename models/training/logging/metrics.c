@@ -219,8 +219,6 @@ json_t *train_metrics_line(const StepMetrics *step)
         json_object_set_new(line, "val_loss", json_real_or_null(step->validation_loss));
         json_object_set_new(line, "val_losses", source_losses_write(step));
     }
-    if (step->validation_failed)
-        json_object_set_new(line, "val_failed", json_true());
     for (int split = 0; split < SAMPLE_SPLITS; split++)
         if (step->sample_lines[split].size)
             json_object_set_new(line, sample_digest_keys[split],

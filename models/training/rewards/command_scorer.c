@@ -3,8 +3,6 @@
 #include "models/training/rewards/command_scorer.h"
 
 #define SLICE_SECONDS 0.1
-/* A step that is given up is taken again on a resume, but a validation is not, so it gets time to finish. */
-#define VALIDATION_GRACE_SECONDS 5.0
 
 /* The highest that any rank has counts. */
 typedef enum { WAIT_GOES_ON, WAIT_GIVEN_UP, WAIT_DONE } WaitStatus;
@@ -74,14 +72,13 @@ bool command_scorer_check(CommandScorer *scorer, int64_t step, Error *error)
 }
 
 /* `command` is NULL on all ranks but the first. */
-static WaitStatus answers_wait(const CommandScorer *scorer, RewardCommand *command, double grace, Error *error)
+static WaitStatus answers_wait(const CommandScorer *scorer, RewardCommand *command, Error *error)
 {
-    double stops_from = clock_seconds() + grace;
     WaitStatus status = WAIT_GOES_ON;
     while (status == WAIT_GOES_ON) {
         bool is_done = false;
         bool has_failed = command && !reward_command_poll(command, SLICE_SECONDS, &is_done, error);
-        if (has_failed || (clock_seconds() >= stops_from && scorer->stop_is_requested(scorer->context)))
+        if (has_failed || scorer->stop_is_requested(scorer->context))
             status = WAIT_GIVEN_UP;
         status = (WaitStatus)world_max(scorer->world, is_done ? WAIT_DONE : status);
     }
@@ -101,8 +98,7 @@ static bool samples_score(void *context, Samples *samples, Error *error)
                                                     .count = samples->count,
                                                     .rewards = samples->rewards,
                                                     .timeout = samples->objective->reward.timeout});
-    double grace = samples->split == SAMPLES_VALIDATION ? VALIDATION_GRACE_SECONDS : 0.0;
-    WaitStatus status = answers_wait(scorer, command, grace, error);
+    WaitStatus status = answers_wait(scorer, command, error);
     pool_free(&pool);
     return status == WAIT_DONE || scorer_fail(scorer, error);
 }

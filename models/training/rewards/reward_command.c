@@ -22,6 +22,7 @@ struct RewardCommand {
     const char *name;
     ChildProcess *child;
     bool has_answered; /* or its silence has been remarked on */
+    bool has_finished_request;
 
     RewardRequest request;
     int64_t sent_bytes, answers;
@@ -160,26 +161,28 @@ static bool silence_check(RewardCommand *command, Error *error)
 }
 
 /* A command that prints two numbers for each line seems done halfway, with the wrong rewards. So after the last answer
- * it must stay silent for as long as a few answers have taken. */
+ * it must stay silent for as long as a few answers have taken. Once it has done so, a second is enough. */
 static double settled_at(const RewardCommand *command)
 {
     double per_answer = (command->answered_at - command->asked_at) / (double)command->request.count;
-    return command->answered_at + fmin(0.005 + 4.0 * per_answer, 1.0);
+    return command->answered_at + fmin(0.005 + 4.0 * per_answer, command->has_finished_request ? 1.0 : INFINITY);
 }
 
 bool reward_command_poll(RewardCommand *command, double seconds, bool *is_done, Error *error)
 {
     double deadline = clock_seconds() + seconds;
+    bool is_settling = false;
     do {
-        bool has_all_answers = command->answers == command->request.count;
         bool has_input = command->sent_bytes < command->request.lines.size;
+        is_settling = command->answers == command->request.count && !has_input;
         struct pollfd pipes[] = {{command->child->output, POLLIN}, {command->child->input, has_input ? POLLOUT : 0}};
-        double until = has_all_answers && !has_input ? fmin(deadline, settled_at(command)) : deadline;
+        double until = is_settling ? fmin(deadline, settled_at(command)) : deadline;
         poll(pipes, COUNT_OF(pipes), (int)ceil(1e3 * fmax(0.0, until - clock_seconds())));
         input_write(command);
         if (!output_read(command, error))
             return false;
-        *is_done = has_all_answers && !has_input && clock_seconds() >= settled_at(command);
+        *is_done = is_settling && clock_seconds() >= settled_at(command);
     } while (!*is_done && clock_seconds() < deadline);
-    return *is_done || silence_check(command, error);
+    command->has_finished_request |= *is_done;
+    return is_settling || silence_check(command, error);
 }

@@ -38,15 +38,20 @@ Test(reward_command, a_failure_saves_the_last_step_and_a_mended_command_resumes)
     audit_json(0, "verify run");
 }
 
-Test(reward_command, a_failure_in_a_validation_keeps_its_step)
+/* Step 2 is validated on lines 25 to 28. After a resume from step 1, the last step is validated on lines 41 to 44. */
+Test(reward_command, a_failure_in_a_validation_costs_no_validation_and_no_earlier_step)
 {
+    const char *train = GRPO WITH_COMMAND OBJECTIVE "beta=0.1 %s";
+    shell_ok(train, "--set output=whole");
     score_script_write(26, "echo oops");
-    expect_exit(shell_run(GRPO WITH_COMMAND), 1, "step 2 is saved");
-    json_t *line = json_at(run_metrics("run"), "1");
-    cr_expect(json_is_true(json_at(line, "val_failed")) && !json_object_get(line, "val_reward"));
-    score_script_write(0, ":");
-    shell_ok(GRPO WITH_COMMAND);
+    expect_exit(shell_run(train, ""), 1, "step 1 is saved");
+    score_script_write(42, "exit");
+    expect_exit(shell_run(train, ""), 1, "step 3 is saved");
     audit_json(0, "verify run");
+    score_script_write(0, ":");
+    shell_ok(train, "");
+    expect_same_runs("whole", "run");
+    cr_expect_str_eq(folder_listing("whole/checkpoints"), "step-00000004");
     cr_expect_str_eq(TEXT_AT(audit_json(0, "replay run"), "verdict"), "identical");
 }
 
