@@ -215,7 +215,7 @@ static bool samples_open(RunOutput *output, const StartPoint *start, Error *erro
     const Recipe *recipe = &output->job->recipe;
     const char *run = output->lock.path;
     const char *path = path_join(output->pool, run, SAMPLES_FILE);
-    Permissions *permissions = &output->samples_permissions;
+    Permissions permissions = {READABLE_BY_ALL};
     bool has_grpo = false;
     for (int i = 0; i < recipe->curriculum.count; i++) {
         const CurriculumStage *stage = &recipe->curriculum.stages[i];
@@ -224,7 +224,7 @@ static bool samples_open(RunOutput *output, const StartPoint *start, Error *erro
             const DataSource *source = &recipe->data.sources[index];
             Permissions of_source = permissions_intersect(input_files_permissions(source->files, run),
                                                           input_files_permissions(source->validation_files, run));
-            *permissions = permissions_intersect(*permissions, of_source);
+            permissions = permissions_intersect(permissions, of_source);
         }
     }
     if (!start->resumes && !stale_log_move_aside(output, SAMPLES_FILE, "samples", error))
@@ -232,8 +232,8 @@ static bool samples_open(RunOutput *output, const StartPoint *start, Error *erro
     if (!has_grpo && !path_exists(path))
         return true;
     if (!path_exists(path))
-        source_permissions_log(output->log, *permissions, folder_lock_rewrite_paths(output->pool, &output->lock, path));
-    return sample_log_open(output->pool, path, start->progress.step, *permissions, &output->samples, error) &&
+        source_permissions_log(output->log, permissions, folder_lock_rewrite_paths(output->pool, &output->lock, path));
+    return sample_log_open(output->pool, path, start->progress.step, permissions, &output->samples, error) &&
            (!output->lock.has_evicted || guarded_file_detach(output->pool, &output->samples, error));
 }
 
@@ -260,14 +260,10 @@ static bool log_restore(const RunOutput *output, GuardedFile *file, Error *error
     return ok;
 }
 
-/* A file that was removed comes back with the usual permissions. */
 static bool samples_log(RunOutput *output, const StepMetrics *metrics, Error *error)
 {
     GuardedFile *file = &output->samples;
-    bool was_removed = !path_exists(file->path);
     bool ok = log_restore(output, file, error);
-    if (was_removed)
-        permissions_restrict(output->samples_permissions, file->path);
     for (int split = 0; ok && metrics && split < SAMPLE_SPLITS; split++)
         ok = guarded_file_append(file, metrics->sample_lines[split], error);
     return ok;

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "core/io/folder_lock.h"
-#include "core/io/permissions.h"
 #include "models/training/checkpoint/lineage.h"
 #include "models/training/logging/metrics.h"
 
@@ -17,7 +16,6 @@ typedef struct {
     /* Only rank 0 uses these. */
     TrainMetrics metrics;
     GuardedFile samples; /* it has no path unless the run has a GRPO stage */
-    Permissions samples_permissions;
     Lineage lineage;
     SavedSteps saved;
 } RunOutput;

@@ -70,6 +70,7 @@ static bool backup_restore(Pool *pool, GuardedFile *file, const char **aside, Er
     FILE *copy = file_create_partial(pool, file->path, &copy_path);
     if (!copy)
         return write_fail(file, error);
+    permissions_restrict(file->permissions, copy_path);
     bool copied = content_copy(file->backup, fileno(copy)) && fsync(fileno(copy)) == 0 &&
                   dup3(fileno(copy), file->descriptor, O_CLOEXEC) >= 0;
     bool ok = copied || write_fail(file, error);
@@ -82,9 +83,10 @@ static bool backup_restore(Pool *pool, GuardedFile *file, const char **aside, Er
     return ok;
 }
 
-bool guarded_file_open(Pool *pool, const char *path, int64_t size, GuardedFile *file, Error *error)
+bool guarded_file_open(Pool *pool, const char *path, int64_t size, Permissions permissions, GuardedFile *file,
+                       Error *error)
 {
-    *file = (GuardedFile){.path = path, .backup = -1, .size = size};
+    *file = (GuardedFile){.path = path, .backup = -1, .size = size, .permissions = permissions};
     file->descriptor = descriptor_own(pool, open(path, O_RDWR | O_CLOEXEC));
     if (file->descriptor < 0)
         return write_fail(file, error);

@@ -147,7 +147,8 @@ bool train_metrics_open(Pool *pool, const char *run, int64_t step, SavedSteps sa
     bool ok = tensorboard_open(pool, run, &metrics->tensorboard, error) &&
               lines_replay(file, step, saved, &metrics->tensorboard, &end, error);
     fclose(file);
-    return ok && guarded_file_open(pool, path, end, &metrics->file, error) && lines_hash(pool, metrics, error);
+    return ok && guarded_file_open(pool, path, end, (Permissions){READABLE_BY_ALL}, &metrics->file, error) &&
+           lines_hash(pool, metrics, error);
 }
 
 /* Returns the run's line for a step, which the pool owns, or NULL. */

@@ -94,5 +94,6 @@ bool sample_log_open(Pool *pool, const char *path, int64_t step, Permissions per
     int64_t end = reader->end;
     bool was_read = reader->file && !ferror(reader->file);
     pool_free(&scratch);
-    return was_read ? guarded_file_open(pool, path, end, file, error) : FAIL_RUN(error, "cannot read %s", path);
+    return was_read ? guarded_file_open(pool, path, end, permissions, file, error)
+                    : FAIL_RUN(error, "cannot read %s", path);
 }

@@ -78,13 +78,19 @@ static bool answer_end(RewardCommand *command, Error *error)
     return true;
 }
 
+static bool surplus_fail(const RewardCommand *command, const char *surplus, Error *error)
+{
+    bool is_late = !command->request.count && command->has_finished_request;
+    return FAIL_RUN(error, "%s printed more lines than it was sent: '%.*s'%s; " ONE_LINE_EACH, command->name,
+                    (int)min_i64(MAX_ANSWER_BYTES, (int64_t)strcspn(surplus, "\n")), surplus,
+                    is_late ? ", so its last rewards in samples.jsonl may belong to other samples" : "");
+}
+
 static bool output_parse(RewardCommand *command, Text output, Error *error)
 {
     for (int64_t at = 0; at < output.size; at++) {
         if (command->answers == command->request.count)
-            return FAIL_RUN(error, "%s printed more lines than it was sent: '%.*s'; " ONE_LINE_EACH, command->name,
-                            (int)min_i64(MAX_ANSWER_BYTES, (int64_t)strcspn(output.bytes + at, "\n")),
-                            output.bytes + at);
+            return surplus_fail(command, output.bytes + at, error);
         if (output.bytes[at] == '\n') {
             if (!answer_end(command, error))
                 return false;

@@ -144,4 +144,8 @@ Test(grpo, the_samples_of_private_prompts_are_private)
 {
     shell_ok("chmod 755 . && chmod 600 held-out.jsonl && umask 022 && " GRPO "--stop-after 1");
     cr_expect_str_eq(shell_ok("stat -c %%a run/samples.jsonl run/metrics.jsonl").out, "600\n644\n");
+
+    score_script_write(14, "rm emptied/samples.jsonl; touch emptied/samples.jsonl; echo 1");
+    shell_ok("umask 022 && " GRPO WITH_COMMAND "--set output=emptied --stop-after 2");
+    cr_expect_str_eq(shell_ok("stat -c %%a emptied/samples.jsonl").out, "600\n");
 }

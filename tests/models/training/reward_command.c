@@ -57,6 +57,14 @@ Test(reward_exchange, more_than_a_pipe_holds_passes_both_ways)
         cr_assert_eq(request.rewards[i], i % 10);
 }
 
+Test(reward_exchange, the_watch_for_surplus_lines_grows_with_a_slow_command_and_is_no_timeout)
+{
+    RewardRequest request = three_lines(1.0);
+    request.lines = text_of("a\n");
+    request.count = 1;
+    EXPECT_CONTAINS(script_ask("sleep 0.45; echo 1; sleep 1.15; echo 2; cat >/dev/null", request), "was sent: '2'");
+}
+
 Test(reward_exchange, each_failure_is_named)
 {
     static const struct {
