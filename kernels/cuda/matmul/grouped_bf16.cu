@@ -10,6 +10,7 @@ template <typename Shape, bool A_K_MAJOR, bool B_K_MAJOR, bool ALIGNED>
 using Bf16Pipeline = Pipeline<Shape, OperandTile<Shape::ROWS, Shape::TILE_K, A_K_MAJOR, ALIGNED>,
                               OperandTile<Shape::COLUMNS, Shape::TILE_K, B_K_MAJOR, ALIGNED>>;
 
+/* Chains that accumulate start from `out`, so all loads of it are in flight at once, and the end only stores. */
 template <typename Shape, bool B_TRANSPOSED, bool ALIGNED>
 KERNEL(MMA_THREADS, 2)
 grouped_matmul_bf16_kernel(BY_VALUE GroupedMatmulArgs args)
@@ -31,15 +32,20 @@ grouped_matmul_bf16_kernel(BY_VALUE GroupedMatmulArgs args)
                      .stride = (int)args.expert_weights.stride,
                      .vectors = (int)args.out.columns - first_column,
                      .k_size = k_size};
-    typename Shape::Sums sums = {};
-    shared_memory<Mainloop>().run(sums, a, b, 0);
     const Tensor &out = args.out;
-    if (out.dtype == DTYPE_BF16)
-        Mainloop::template sums_store<N>(sums, element<Bf16>(out, rows_tile.first, first_column), out.stride, a.vectors,
-                                         b.vectors, args.accumulates);
-    else
-        Mainloop::template sums_store<N>(sums, element<float>(out, rows_tile.first, first_column), out.stride,
-                                         a.vectors, b.vectors, args.accumulates);
+    auto with_corner = [&](auto use) {
+        if (out.dtype == DTYPE_BF16)
+            use(element<Bf16>(out, rows_tile.first, first_column));
+        else
+            use(element<float>(out, rows_tile.first, first_column));
+    };
+    typename Shape::Sums sums = {};
+    if (args.accumulates)
+        with_corner(
+            [&](auto *corner) { Mainloop::template sums_load<N>(sums, corner, out.stride, a.vectors, b.vectors); });
+    shared_memory<Mainloop>().run(sums, a, b, 0);
+    with_corner(
+        [&](auto *corner) { Mainloop::template sums_store<N>(sums, corner, out.stride, a.vectors, b.vectors); });
 }
 
 /* A block reads this much of weights in panels whose rows are K: so many vectors (columns) of `k_size` rows. */
@@ -144,8 +150,8 @@ void grouped_matmul_fast(Backend *backend, const GroupedMatmulArgs &args)
         tiles_launch<Wide, true>(backend, args);
 }
 
-/* blockIdx.y is the expert. The chains start from the sums so far, so that all loads of those are in flight at once,
- * and the end only stores. One thread has each sum, so there is nothing to order. */
+/* blockIdx.y is the expert. These chains too start from the sums so far. One thread has each sum, so there is nothing
+ * to order. */
 template <bool ALIGNED>
 KERNEL(MMA_THREADS, 2)
 grouped_weight_gradient_bf16_kernel(BY_VALUE GroupedWeightGradientArgs args)

@@ -167,20 +167,20 @@ template <typename Shape, typename Left, typename Right> struct Pipeline {
     }
 
     template <int N, typename T>
-    static DEVICE void sums_store(Sums &sums, T *corner, int64_t stride, int rows, int columns,
-                                  bool accumulates = false)
+    static DEVICE void sums_store(Sums &sums, T *corner, int64_t stride, int rows, int columns)
     {
-        sums_visit<N>(sums, corner, stride, rows, columns, [=](T *address, const float *own) {
-            Floats<N> values = accumulates ? load<N>(address) : Floats<N>{};
+        sums_visit<N>(sums, corner, stride, rows, columns, [](T *address, const float *own) {
+            Floats<N> values;
             FOR_EACH (i, N)
-                values.at[i] = accumulates ? values.at[i] + own[i] : own[i];
+                values.at[i] = own[i];
             store(address, values);
         });
     }
 
-    template <int N> static DEVICE void sums_load(Sums &sums, float *corner, int64_t stride, int rows, int columns)
+    template <int N, typename T>
+    static DEVICE void sums_load(Sums &sums, T *corner, int64_t stride, int rows, int columns)
     {
-        sums_visit<N>(sums, corner, stride, rows, columns, [](const float *address, float *own) {
+        sums_visit<N>(sums, corner, stride, rows, columns, [](const T *address, float *own) {
             Floats<N> values = load<N>(address);
             FOR_EACH (i, N)
                 own[i] = values.at[i];
