@@ -44,6 +44,12 @@ def training(recipe: str, batch: int, length: int, micro_batch: int, **layout: i
     return Scenario(ranks, "train", [recipe, *(f"--set={key}={value}" for key, value in keys.items())])
 
 
+def lora_training(objective: str, batch: int, length: int, micro_batch: int, **layout: int | str) -> Scenario:
+    scenario = training("recipes/llama-8b-lora.yaml", batch, length, micro_batch, **layout)
+    scenario.arguments.append(f"--set=curriculum.0.objective={{name: {objective}}}")
+    return scenario
+
+
 def decoding(*options: str, model: str = "llama-8b", tensor: int = 1) -> Scenario:
     folder = f"tests/recorder/models/{model}"
     return Scenario(tensor, "decode", [folder, "--numerics=fast", f"--tensor={tensor}", *options])
@@ -76,6 +82,9 @@ SCENARIOS = {
     ),
     "train-gpt2-data-8": training("recipes/gpt2-124m.yaml", batch=512, length=1024, micro_batch=64, data=8),
     "train-moe": training("tests/recorder/models/moe.yaml", batch=2, length=4096, micro_batch=2),
+    "lora-8b": lora_training("sft", batch=1, length=4096, micro_batch=1),
+    "lora-8b-dpo-shard-full": lora_training("dpo", batch=4, length=2048, micro_batch=1, data=8, shard="full"),
+    "lora-8b-grpo": lora_training("grpo, max_tokens: 4, reward: {match: exact}", batch=2, length=512, micro_batch=16),
     "decode-8b": decoding(),
     "decode-8b-64-streams": decoding("--streams=64", "--top-p=0.9"),
     "decode-8b-tensor-8": decoding(tensor=8),
