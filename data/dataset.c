@@ -137,6 +137,14 @@ bool dataset_has_conversations(const Dataset *dataset)
     return any;
 }
 
+bool dataset_has_chats(const Dataset *dataset)
+{
+    bool any = !dataset->loaded;
+    for (int i = 0; i < dataset->names.count; i++)
+        any |= token_cache_has_chats(dataset->sources[i].train.token_cache);
+    return any;
+}
+
 const char *source_files_describe(Pool *pool, const DataSource *source, bool is_validation)
 {
     InputFiles files = is_validation ? source->validation_files : source->files;

@@ -93,6 +93,9 @@ bool source_has_conversations(const DataSource *source);
 /* Whether any source does. Before loading that is unknown, so it returns true. */
 bool dataset_has_conversations(const Dataset *dataset);
 
+/* The same for those that go through the chat template, which a prompt that is a string does not. */
+bool dataset_has_chats(const Dataset *dataset);
+
 /* On rank 0, says how a loaded source's files were read, as in "qa.csv as CSV; 98 alpaca records". */
 const char *source_files_describe(Pool *pool, const DataSource *source, bool is_validation);
 

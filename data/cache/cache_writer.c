@@ -106,6 +106,7 @@ static void record_finish(CacheWriter *writer, const Record *record)
         if (record->is_conversation)
             conversation_keep(cache, record);
         cache->form_counts[record->form]++;
+        cache->plain_prompts += record->has_plain_prompt;
         cache->characters += writer->characters;
     } else {
         column_truncate(cache->tokens, writer->first_token);

@@ -40,6 +40,7 @@ void token_cache_transfer_counts(TokenCache *cache, Table *table)
     }
     for (int form = 0; form < FORM_COUNT; form++)
         optional_count_transfer(table, form_names[form], &cache->form_counts[form]);
+    optional_count_transfer(table, "plain_prompts", &cache->plain_prompts);
     table_transfer_count(table, "characters", &cache->characters);
     table_transfer_count(table, "counted_tokens", &cache->trained_tokens);
     if (!table_has_count(table, "columns")) {
@@ -56,6 +57,7 @@ void token_cache_add_counts(TokenCache *total, const TokenCache *part)
         total->result_counts[result] += part->result_counts[result];
     for (int form = 0; form < FORM_COUNT; form++)
         total->form_counts[form] += part->form_counts[form];
+    total->plain_prompts += part->plain_prompts;
     total->characters += part->characters;
     total->trained_tokens += part->trained_tokens;
     total->columns_seen |= part->columns_seen;

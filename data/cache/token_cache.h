@@ -24,6 +24,7 @@ typedef struct {
     Column *record_facts; /* only where duplicates are yet to be dropped, to take them out of the counts */
     int64_t result_counts[FILTER_RESULT_COUNT]; /* how many records had each filter result */
     int64_t form_counts[FORM_COUNT];            /* how many kept records had each form; all 0 in format 1 */
+    int64_t plain_prompts;                      /* how many had a string as their prompt, duplicates included */
     int64_t characters;                         /* in the kept records */
     int64_t trained_tokens;                     /* the tokens that the loss mask keeps */
     int64_t columns_seen;                       /* in any record, as column_mapping_bits gives them */
@@ -49,6 +50,12 @@ MUST_CHECK bool token_cache_open(Pool *pool, TableFile file, const Vision *visio
 static inline bool token_cache_has_conversations(const TokenCache *cache)
 {
     return cache && cache->loss_mask && column_size(cache->loss_mask) > 0;
+}
+
+/* Whether some of those went through the chat template. `cache` may be NULL. */
+static inline bool token_cache_has_chats(const TokenCache *cache)
+{
+    return token_cache_has_conversations(cache) && cache->plain_prompts < cache->result_counts[RECORD_KEPT];
 }
 
 /* Pairs and prompts are stored as conversations are; data/packing/record_layout.h says how. */

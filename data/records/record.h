@@ -17,6 +17,7 @@ typedef struct {
     bool is_json, is_first_piece, is_last_piece;
     bool is_csv; /* it is a row of a CSV or TSV file */
     bool is_conversation;
+    bool has_plain_prompt; /* its prompt is a string, which goes through no chat template */
     RecordForm form;
     uint32_t columns; /* as column_mapping_bits gives them */
     FilterResult result;

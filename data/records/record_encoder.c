@@ -148,6 +148,7 @@ static bool completion_encode(Encoding *encoding, Text prompt, Text completion)
     buffer_append(&text, prompt);
     buffer_append(&text, completion);
     pool_defer(pool, free, text.bytes);
+    encoding->record.has_plain_prompt = true;
     encoding->record.result = text.size ? RECORD_KEPT : RECORD_EMPTY;
     if (!text.size || !text_filter(encoding, buffer_text(&text)))
         return false;
@@ -212,6 +213,7 @@ static bool pair_record_encode(Encoding *encoding, json_t *object)
         !pair_filter(encoding, &pair) ||
         !bad_unless(encoding, pair_encode(pool, encoder, &pair, &encoding->encoded, &is_identical, error)))
         return false;
+    encoding->record.has_plain_prompt = !pair.prompt.chat.messages;
     encoding->record.result = is_identical ? RECORD_IDENTICAL : RECORD_KEPT;
     return !is_identical;
 }
@@ -253,6 +255,7 @@ static bool prompt_record_encode(Encoding *encoding, json_t *object)
     /* A reward finds the conversation under one key, whatever form it came in. */
     if (prompt.chat.messages)
         json_object_set(object, "prompt", prompt.chat.messages);
+    encoding->record.has_plain_prompt = !prompt.chat.messages;
     encoding->key_tokens = tokens.count;
     encoding->encoded = prompt_attach_record(pool, tokens, object);
     return true;

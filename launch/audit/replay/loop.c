@@ -172,8 +172,9 @@ static bool line_check(ReplayLoop *loop, int64_t step, json_t *replayed)
     /* Weights that differ only by rounding may give any other text. */
     bool has_same_weights = strcmp(text_at(recorded, "fingerprint"), text_at(replayed, "fingerprint")) == 0 &&
                             result->outcome == OUTCOME_IDENTICAL;
-    if (has_same_weights &&
-        !json_values_agree(json_object_get(recorded, "replies"), json_object_get(replayed, "replies")))
+    bool lacks_replies = loop->validation.is_due && replay_replies_are_missing(replay, step, recorded);
+    if (lacks_replies || (has_same_weights && !json_values_agree(json_object_get(recorded, "replies"),
+                                                                 json_object_get(replayed, "replies"))))
         POOL_APPEND(&pool, keys.items, keys.count, "replies");
     for (int i = 0; i < keys.count; i++)
         POOL_APPEND(replay->pool, result->keys.items, result->keys.count,

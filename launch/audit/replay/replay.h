@@ -121,6 +121,9 @@ MUST_CHECK bool replay_train_step(Replay *replay, TrainEngine *engine, StepValid
 MUST_CHECK bool replay_replies_generate(Pool *pool, const Replay *replay, TrainEngine *engine, const json_t *line,
                                         StepMetrics *record, Error *error);
 
+/* Returns whether the line of a step whose validation was due has fewer replies than the run then had prompts. */
+bool replay_replies_are_missing(const Replay *replay, int64_t step, const json_t *line);
+
 /* Compares one of the run's checkpoints with the engine, which has just taken that step, and adds to the result.
  * Returns false if that ends the replay. Collective. */
 bool replay_compare_checkpoint(Replay *replay, const TrainEngine *engine, const RunCheckpoint *listed,

@@ -2,6 +2,7 @@
 #include "launch/audit/replay/replay.h"
 
 #include "core/config/json.h"
+#include "launch/audit/run_reader/lineage.h"
 #include "models/training/rollout/replies.h"
 
 /* Collective. Returns the replies in rank 0's line on every rank, or NULL. */
@@ -39,4 +40,12 @@ bool replay_replies_generate(Pool *pool, const Replay *replay, TrainEngine *engi
         return true;
     return replies_generate(pool, &engine->state, engine->executor.workspace, &job->assets, &prompts, &record->replies,
                             error);
+}
+
+bool replay_replies_are_missing(const Replay *replay, int64_t step, const json_t *line)
+{
+    const json_t *recorded = lineage_validation_at_step(&replay->run, step);
+    const Node *latest = replay->recorded_recipe.validation.prompts;
+    int64_t prompts = recorded || !latest ? count_at(recorded, "prompts") : latest->count;
+    return (int64_t)json_array_size(json_object_get(line, "replies")) < prompts;
 }

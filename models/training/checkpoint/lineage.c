@@ -76,6 +76,9 @@ static json_t *span_validation(const Recipe *recipe, const json_t *spans)
     const json_t *last_digest = json_object_get(json_object_get(last_span, "validation"), "sha256");
     if (json_equal(last_digest, json_object_get(validation, "sha256")))
         json_object_del(validation, "sources");
+    const Node *prompts = recipe->validation.prompts;
+    if (prompts && prompts->count)
+        json_object_set_new(validation, "prompts", json_integer(prompts->count));
     json_decref(data);
     return validation;
 }

@@ -107,7 +107,7 @@ bool eval_prompts_encode(Pool *pool, const Node *list, EvalPromptSettings settin
     if (settings.tokenizer)
         encoder = record_encoder_create(pool, settings.tokenizer, NULL, POOL_NEW(pool, ReadOptions, 1));
     bool strings_are_turns =
-        settings.trains_on_conversations && !encoder.chat_error && !encoder_reads_prompts(&settings.model->encoder);
+        settings.trains_on_chats && !encoder.chat_error && !encoder_reads_prompts(&settings.model->encoder);
     for (int i = 0; i < list->count; i++) {
         json_t *prompt = prompt_write(list->children[i]);
         if (json_is_string(prompt) && strings_are_turns)

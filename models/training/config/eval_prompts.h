@@ -28,9 +28,9 @@ json_t *eval_prompts_write(const Node *list);
 
 typedef struct {
     const Model *model;
-    const Tokenizer *tokenizer;   /* NULL in a plan for another machine, which allows a token for each byte */
-    bool trains_on_conversations; /* then a string is the user's turn of a chat, if there is a template */
-    int64_t max_tokens;           /* 0 for the default */
+    const Tokenizer *tokenizer; /* NULL in a plan for another machine, which allows a token for each byte */
+    bool trains_on_chats;       /* then a string is the user's turn of a chat, if there is a template */
+    int64_t max_tokens;         /* 0 for the default */
 } EvalPromptSettings;
 
 /* Tokenizes a checked list as training tokenizes its prompts. */

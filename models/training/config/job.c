@@ -101,7 +101,7 @@ static bool eval_prompts_resolve(Pool *pool, TrainJob *job, Error *error)
     EvalPromptSettings settings = {
         .model = &job->model,
         .tokenizer = job->model_only ? NULL : &job->assets.tokenizer,
-        .trains_on_conversations = dataset_has_conversations(&recipe->data),
+        .trains_on_chats = dataset_has_chats(&recipe->data),
         .max_tokens = recipe->validation.max_tokens,
     };
     return eval_prompts_encode(pool, recipe->validation.prompts, settings, &job->eval_prompts, error);

@@ -44,7 +44,12 @@ Test(eval_prompts, a_resume_may_change_them_and_a_replay_compares_each_steps_own
 
     json_t *forged = json_deep_copy(json_at(lines, "3.replies"));
     json_object_set_new(json_array_get(forged, 1), "reply", json_string("the answer"));
-    json_t *malformed[] = {forged, json_pack("[{s:i}]", "prompt", 7), json_pack("[[]]"), json_string("none")};
+    json_t *malformed[] = {forged,
+                           json_pack("[{s:i}]", "prompt", 7),
+                           json_pack("[[]]"),
+                           json_string("none"),
+                           json_pack("[O]", json_at(lines, "3.replies.0")),
+                           NULL};
     for (int i = 0; i < COUNT_OF(malformed); i++) {
         line_edit("run", 4, "replies", malformed[i]);
         cr_expect_str_eq(TEXT_AT(audit_json(1, "replay run --from 0"), "differences.0.key"), "replies");
@@ -90,6 +95,27 @@ Test(eval_prompts, in_a_run_on_conversations_a_string_is_the_users_turn)
     cr_expect_str_eq(TEXT_AT(replies, "0.reply"), greedy_text("run --chat --prompt hi --max-tokens 12"));
     cr_expect_str_eq(TEXT_AT(replies, "1.reply"), greedy_text("run --chat --system s --prompt u --max-tokens 12"));
     audit_json(0, "replay run");
+}
+
+Test(eval_prompts, a_string_is_the_users_turn_only_if_some_record_goes_through_the_template)
+{
+    static const char *const cases[][2] = {
+        {"sft", "{\"prompt\": \"q\", \"completion\": \"a\"}"},
+        {"dpo", "{\"prompt\": \"q\", \"chosen\": \"a\", \"rejected\": \"b\"}"},
+        {"grpo, max_tokens: 1, reward: {match: exact}", "{\"prompt\": \"q\", \"answer\": \"a\"}"},
+    };
+    for (int i = 0; i < 2 * COUNT_OF(cases); i++) {
+        bool is_chat = i % 2;
+        text_put("records.jsonl", cases[i / 2][1]);
+        const char *columns = i / 2 ? "{instruction: prompt}" : "{instruction: prompt, output: completion}";
+        shell_ok(QUICK "--set output=run%d --set 'eval={max_tokens: 1, prompts: [q]}' "
+                       "--set 'data={chat_template: chatml, sources: {records: {path: records.jsonl, columns: %s}}}' "
+                       "--set 'curriculum=[{objective: {name: %s}, steps: 1, sequence_length: 80, batch_size: 1, "
+                       "learning_rate: 1e-3}]'",
+                 i, is_chat ? columns : "{}", cases[i / 2][0]);
+        const json_t *prompt = json_at(run_metrics(pool_format(test_pool(), "run%d", i)), "0.replies.0.prompt");
+        cr_expect_eq(json_is_array(prompt), is_chat, "case %d", i);
+    }
 }
 
 Test(eval_prompts, what_cannot_be_answered_is_refused_by_name)
