@@ -16,6 +16,7 @@ enum { MAX_DOTS = 64 };
 typedef struct {
     FILE *page;
     const Curves *curves;
+    ChartMarks marks;
     ChartScale steps, values;
 } Chart;
 
@@ -59,9 +60,10 @@ static void vertical_line_write(const Chart *chart, const char *css_class, doubl
             css_class, x, x, top, title);
 }
 
-static void marks_write(const Chart *chart, ChartMarks marks)
+static void marks_write(const Chart *chart)
 {
     Pool pool = {0};
+    ChartMarks marks = chart->marks;
     double last_stage = 0.0;
     double last_resume = -INFINITY;
     double numbered = -INFINITY;
@@ -81,7 +83,7 @@ static void marks_write(const Chart *chart, ChartMarks marks)
     }
     const CurveBin *diverged = chart->curves->curves[CURVE_DIVERGED].bins;
     for (const CurveBin *bin = diverged; bin < diverged + CURVE_BINS; bin++)
-        if (bin->count)
+        if (bin->count && bin->step > chart->steps.low && bin->step <= chart->steps.high)
             vertical_line_write(chart, "diverged", x_of(chart, bin->step), 92,
                                 pool_format(&pool, "%lld diverged", (long long)bin->count));
     pool_free(&pool);
@@ -116,16 +118,27 @@ static void band_write(const Chart *chart, const Curve *curve)
     fputs("'/>\n", chart->page);
 }
 
-/* A line breaks where steps have no value, unless it `is_sparse`, like the validation loss, which only some steps
- * have. */
+static bool objective_changes_between(const Chart *chart, double before, double after)
+{
+    for (const ChartMark *mark = chart->marks.items; mark < chart->marks.items + chart->marks.count; mark++)
+        if (mark->changes_objective && before <= (double)mark->step && (double)mark->step < after)
+            return true;
+    return false;
+}
+
+/* A line breaks where steps have no value. One that `is_sparse`, like the validation loss, which only some steps have,
+ * breaks where the objective changes instead. */
 static void line_write(const Chart *chart, const Curve *curve, const char *css_class, bool is_sparse)
 {
     fprintf(chart->page, "<path class='%s' d='", css_class);
-    bool begun = false;
-    for (Range part = filled_bins_find(curve, 0); part.count; part = filled_bins_find(curve, range_end(part))) {
-        for (int64_t i = part.first; i < range_end(part); i++)
-            point_write(chart, i == part.first && !(is_sparse && begun), curve->bins[i].step, curve->bins[i].mean);
-        begun = true;
+    const CurveBin *previous = NULL;
+    for (const CurveBin *bin = curve->bins; bin < curve->bins + CURVE_BINS; bin++) {
+        if (!bin->count)
+            continue;
+        bool starts =
+            !previous || (is_sparse ? objective_changes_between(chart, previous->step, bin->step) : previous + 1 < bin);
+        point_write(chart, starts, bin->step, bin->mean);
+        previous = bin;
     }
     fputs("'/>\n", chart->page);
 }
@@ -143,6 +156,26 @@ static void dots_write(const Chart *chart, const Curve *curve, const char *css_c
     }
 }
 
+Range chart_steps(const ChartSpec *spec, const Curves *curves)
+{
+    if (!spec->is_of_one_objective)
+        return (Range){curves->first_step, curves->last_step - curves->first_step + 1};
+    const Curve *curve = &curves->curves[spec->curve];
+    const Curve *validation = &curves->curves[spec->validation];
+    int64_t first = validation->count ? min_i64(curve->first_step, validation->first_step) : curve->first_step;
+    return (Range){first, max_i64(curve->last_step, validation->last_step) - first + 1};
+}
+
+/* The legend says how many steps a point of the loss stands for. */
+static const char *steps_caption(Pool *pool, const Curve *curve, const Curves *curves)
+{
+    if (curve->steps_per_bin == curves->curves[CURVE_LOSS].steps_per_bin)
+        return "by step";
+    if (curve->steps_per_bin == 1)
+        return "at each step";
+    return pool_format(pool, "in means of %s steps", number_format_count(curve->steps_per_bin).text);
+}
+
 void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, ChartMarks marks)
 {
     const Curve *curve = &curves->curves[spec->curve];
@@ -155,18 +188,22 @@ void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, ChartM
                 spec->title);
         return;
     }
+    Pool pool = {0};
+    Range steps = chart_steps(spec, curves);
     Chart chart = {.page = page,
                    .curves = curves,
-                   .steps = scale_of_steps(curves->first_step, curves->last_step),
+                   .marks = marks,
+                   .steps = scale_of_steps(steps.first, range_end(steps) - 1),
                    .values = scale_of_values(spec->from_zero ? fmin(0.0, min) : min, max, !spec->from_zero)};
-    fprintf(page, "<figure id='%s'><figcaption>%s <span>by step%s</span></figcaption>\n", spec->id, spec->title,
-            chart.values.logarithmic ? ", logarithmic" : "");
+    fprintf(page, "<figure id='%s'><figcaption>%s <span>%s%s</span></figcaption>\n", spec->id, spec->title,
+            steps_caption(&pool, curve, curves), chart.values.logarithmic ? ", logarithmic" : "");
+    pool_free(&pool);
     fprintf(page, "<div class='plot'><svg role='img' aria-label='%s by step, from %s to %s'>\n", spec->title,
             number_as_brief(min, 4).text, number_as_brief(max, 4).text);
     axes_write(&chart);
-    marks_write(&chart, marks);
+    marks_write(&chart);
     fputs("<svg viewBox='0 0 100 100' preserveAspectRatio='none'>\n", page);
-    if (curves->steps_per_bin > 1)
+    if (curve->steps_per_bin > 1)
         band_write(&chart, curve);
     line_write(&chart, curve, "main", false);
     if (spec->validation)

@@ -9,6 +9,7 @@ typedef struct {
     int64_t step;
     const char *title;
     int stage; /* counted from 1; 0 for a resume */
+    bool changes_objective;
 } ChartMark;
 
 typedef struct {
@@ -20,7 +21,12 @@ typedef struct {
     const char *id, *title;
     CurveKind curve, validation;
     bool from_zero;
-    bool is_optional; /* the page leaves it out if no step has a value */
+    bool is_optional;         /* the page leaves it out if no step has a value */
+    bool is_of_one_objective; /* it spans only the steps that have values */
 } ChartSpec;
 
+/* Returns the steps that a chart spans. */
+Range chart_steps(const ChartSpec *spec, const Curves *curves);
+
+/* `marks` are those of the chart's steps. */
 void chart_write(FILE *page, const ChartSpec *spec, const Curves *curves, ChartMarks marks);

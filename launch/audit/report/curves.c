@@ -21,13 +21,24 @@ static CurveBin bins_merge(CurveBin a, CurveBin b)
                       .max = fmax(a.max, b.max)};
 }
 
-static void bins_merge_pairs(Curves *curves)
+static void bins_merge_pairs(Curve *curve)
 {
-    for (Curve *curve = curves->curves; curve < curves->curves + CURVE_COUNT; curve++)
-        for (int i = 0; i < CURVE_BINS; i++)
-            curve->bins[i] =
-                i < CURVE_BINS / 2 ? bins_merge(curve->bins[2 * i], curve->bins[2 * i + 1]) : (CurveBin){0};
-    curves->steps_per_bin *= 2;
+    for (int i = 0; i < CURVE_BINS; i++)
+        curve->bins[i] = i < CURVE_BINS / 2 ? bins_merge(curve->bins[2 * i], curve->bins[2 * i + 1]) : (CurveBin){0};
+    curve->steps_per_bin *= 2;
+}
+
+static void value_add(Curve *curve, int64_t step, double value)
+{
+    if (!curve->count)
+        curve->first_step = step;
+    while ((step - curve->first_step) / curve->steps_per_bin >= CURVE_BINS)
+        bins_merge_pairs(curve);
+    CurveBin *bin = &curve->bins[(step - curve->first_step) / curve->steps_per_bin];
+    *bin = bins_merge(*bin, (CurveBin){.count = 1, .step = (double)step, .mean = value, .min = value, .max = value});
+    curve->last_step = step;
+    curve->last = value;
+    curve->count++;
 }
 
 static void line_add(Curves *curves, int64_t step, const json_t *line)
@@ -62,27 +73,18 @@ static void line_add(Curves *curves, int64_t step, const json_t *line)
         curves->mfu_seconds += seconds;
         curves->seconds_at_peak += mfu * seconds;
     }
-    while ((step - curves->first_step) / curves->steps_per_bin >= CURVE_BINS)
-        bins_merge_pairs(curves);
-    for (int kind = 0; kind < CURVE_COUNT; kind++) {
-        Curve *curve = &curves->curves[kind];
-        CurveBin *bin = &curve->bins[(step - curves->first_step) / curves->steps_per_bin];
-        double value = values[kind];
-        if (!(fabs(value) < MAX_VALUE))
-            continue;
-        *bin =
-            bins_merge(*bin, (CurveBin){.count = 1, .step = (double)step, .mean = value, .min = value, .max = value});
-        curve->last = value;
-        curve->count++;
-    }
+    for (int kind = 0; kind < CURVE_COUNT; kind++)
+        if (fabs(values[kind]) < MAX_VALUE)
+            value_add(&curves->curves[kind], step, values[kind]);
 }
 
 Curves *curves_read(Pool *pool, MetricsReader *metrics)
 {
     Curves *curves = POOL_NEW(pool, Curves, 1);
-    curves->steps_per_bin = 1;
-    for (int kind = 0; kind < CURVE_COUNT; kind++)
-        curves->curves[kind].last = NAN;
+    for (Curve *curve = curves->curves; curve < curves->curves + CURVE_COUNT; curve++) {
+        curve->steps_per_bin = 1;
+        curve->last = NAN;
+    }
     while (metrics_reader_next(metrics)) {
         if (!metrics->line || metrics->step <= curves->last_step) {
             curves->unread_lines++;

@@ -32,6 +32,8 @@ typedef struct {
 
 typedef struct {
     CurveBin bins[CURVE_BINS];
+    /* The bins span only the steps with values, so that a short stage of a long run keeps its detail. */
+    int64_t first_step, last_step, steps_per_bin;
     double last; /* NaN if no step has a value */
     int64_t count;
 } Curve;
@@ -39,7 +41,6 @@ typedef struct {
 typedef struct {
     Curve curves[CURVE_COUNT];
     int64_t first_step, last_step; /* both 0 if there is no step */
-    int64_t steps_per_bin;
     int64_t steps, unread_lines;
     double tokens, seconds;
     double mfu_seconds, seconds_at_peak; /* of the steps that have an MFU, and the same weighted by it */

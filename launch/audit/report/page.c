@@ -22,8 +22,6 @@ typedef struct {
     const RunReader *run;
     const Curves *curves;
     const TrainJob *job; /* NULL if no recipe can be read */
-    ChartMarks marks;
-    int stage_marks; /* how many of the marks are for curriculum stages */
 } Page;
 
 static const char *unit_title(const Page *page)
@@ -36,30 +34,31 @@ static const char *speed_title(const Page *page)
     return pool_format(page->pool, "%s a second", unit_title(page));
 }
 
-static void marks_find(Page *page)
+static ChartMarks marks_find(const Page *page, Range steps)
 {
     Pool *pool = page->pool;
-    ChartMarks *marks = &page->marks;
+    ChartMarks marks = {0};
+    int64_t last_step = range_end(steps) - 1;
     const Curriculum *curriculum = page->job ? &page->job->recipe.curriculum : &(Curriculum){0};
     int64_t done = 0;
-    for (int i = 0; curriculum->count > 1 && i < curriculum->count && done < page->curves->last_step; i++) {
+    for (int i = 0; curriculum->count > 1 && i < curriculum->count && done < last_step; i++) {
         const CurriculumStage *stage = &curriculum->stages[i];
         ChartMark mark = {done, pool_format(pool, "%s, from step %lld", stage->name, (long long)done + 1), i + 1};
+        mark.changes_objective = i > 0 && stage->objective.kind != stage[-1].objective.kind;
         done += stage->steps;
-        if (done >= page->curves->first_step)
-            POOL_APPEND(pool, marks->items, marks->count, mark);
+        if (done >= steps.first)
+            POOL_APPEND(pool, marks.items, marks.count, mark);
     }
-    page->stage_marks = marks->count;
     const RunCheckpoint *latest = run_reader_latest(page->run);
     Range own = lineage_own_spans(latest);
     for (int64_t i = own.first; i < range_end(own); i++) {
         const json_t *span = lineage_span(latest, i);
         int64_t step = count_at(span, "first_step") - 1;
         ChartMark mark = {step, pool_format(pool, "resumed after step %lld", (long long)step)};
-        if (json_is_true(json_object_get(span, "resumed")) && step >= page->curves->first_step &&
-            step < page->curves->last_step)
-            POOL_APPEND(pool, marks->items, marks->count, mark);
+        if (json_is_true(json_object_get(span, "resumed")) && step >= steps.first && step < last_step)
+            POOL_APPEND(pool, marks.items, marks.count, mark);
     }
+    return marks;
 }
 
 static void head_write(const Page *page)
@@ -142,8 +141,9 @@ static void legend_write(const Page *page)
 {
     const Curves *curves = page->curves;
     fputs("<ul class='legend'>\n", page->file);
-    if (curves->steps_per_bin > 1) {
-        const char *mean = pool_format(page->pool, "mean of %s steps", number_format_count(curves->steps_per_bin).text);
+    int64_t steps_per_bin = curves->curves[CURVE_LOSS].steps_per_bin;
+    if (steps_per_bin > 1) {
+        const char *mean = pool_format(page->pool, "mean of %s steps", number_format_count(steps_per_bin).text);
         legend_item_write(page, "main", SYMBOL_LINE, mean);
         legend_item_write(page, "band", SYMBOL_BAND, "their least to most");
     } else {
@@ -151,9 +151,10 @@ static void legend_write(const Page *page)
     }
     if (curves->curves[CURVE_VALIDATION].count || curves->curves[CURVE_VALIDATION_REWARD].count)
         legend_item_write(page, "validation", SYMBOL_LINE, "validation");
-    if (page->stage_marks)
+    ChartMarks marks = marks_find(page, chart_steps(&(ChartSpec){0}, curves));
+    if (marks.count && marks.items[0].stage)
         legend_item_write(page, "stage", SYMBOL_MARK, "stage, by number");
-    if (page->marks.count > page->stage_marks)
+    if (marks.count && !marks.items[marks.count - 1].stage)
         legend_item_write(page, "resume", SYMBOL_MARK, "resume");
     if (curves->curves[CURVE_DIVERGED].count)
         legend_item_write(page, "diverged", SYMBOL_MARK, "diverged");
@@ -168,17 +169,23 @@ static void charts_write(const Page *page)
          .title = "Reward",
          .curve = CURVE_REWARD,
          .validation = CURVE_VALIDATION_REWARD,
-         .is_optional = true},
+         .from_zero = true,
+         .is_optional = true,
+         .is_of_one_objective = true},
         {.id = "margin",
          .title = "Reward margin of the chosen replies",
          .curve = CURVE_MARGIN,
          .validation = CURVE_VALIDATION_MARGIN,
-         .is_optional = true},
+         .from_zero = true,
+         .is_optional = true,
+         .is_of_one_objective = true},
         {.id = "accuracy",
          .title = "Share of pairs ranked right",
          .curve = CURVE_ACCURACY,
          .validation = CURVE_VALIDATION_ACCURACY,
-         .is_optional = true},
+         .from_zero = true,
+         .is_optional = true,
+         .is_of_one_objective = true},
         {.id = "rate", .title = "Learning rate", .curve = CURVE_LR, .from_zero = true},
         {"gradient-norm", "Gradient norm", CURVE_GRAD_NORM},
         {.id = "speed", .title = speed_title(page), .curve = CURVE_THROUGHPUT, .from_zero = true},
@@ -191,7 +198,7 @@ static void charts_write(const Page *page)
     fputs("<div class='columns'>\n", page->file);
     for (int i = 0; i < COUNT_OF(charts); i++)
         if (!charts[i].is_optional || page->curves->curves[charts[i].curve].count)
-            chart_write(page->file, &charts[i], page->curves, page->marks);
+            chart_write(page->file, &charts[i], page->curves, marks_find(page, chart_steps(&charts[i], page->curves)));
     fputs("</div>\n", page->file);
 }
 
@@ -207,7 +214,6 @@ Text report_page_render(Pool *pool, const RunReader *run, const Curves *curves)
     if (recorded_job_from_run(pool, run, &job, &recipe_error) ||
         (latest && recorded_job_from_checkpoint(pool, latest, &job, &(Error){0})))
         page.job = &job;
-    marks_find(&page);
     head_write(&page);
     figures_write(&page);
     if (recipe_error.kind)

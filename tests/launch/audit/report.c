@@ -89,6 +89,36 @@ Test(audit_report, a_long_run_gives_a_small_page_that_keeps_its_spike)
     cr_expect_float_eq(strtod(strstr(band, " 0.00L") - strlen("61.73"), NULL), 61.73, 0.26);
 }
 
+Test(audit_report, a_short_stage_of_dpo_in_a_long_run_keeps_its_detail_and_its_own_validation_line)
+{
+    text_put("pairs.jsonl", "{\"prompt\": \"q\", \"chosen\": \"a\", \"rejected\": \"b\"}\n");
+    text_put("short.txt", "The rain in the plain.");
+    text_put("long.yaml",
+             "output: long\n"
+             "model: {config: {model_type: gpt2, vocab_size: 257, n_embd: 8, n_layer: 1, n_head: 1}}\n"
+             "data: {sources: {text: {path: short.txt}, pairs: {path: pairs.jsonl}}}\n"
+             "curriculum:\n"
+             "  - {steps: 2000, sequence_length: 8, batch_size: 1, learning_rate: 0.1}\n"
+             "  - {steps: 10, sequence_length: 8, batch_size: 1, learning_rate: 0.1, objective: {name: dpo}}\n");
+    shell_ok("minx-train long.yaml --stop-after 1");
+    FILE *file = fopen("long/metrics.jsonl", "w");
+    for (int step = 1; step <= 2010; step++) {
+        fprintf(file, "{\"step\": %d, \"loss\": 1%s", step,
+                step % 1000 == 0 || step == 2010 ? ", \"val_loss\": 1" : "");
+        if (step > 2000)
+            fprintf(file, ", \"margin\": %d", step - 2000);
+        fputs("}\n", file);
+    }
+    fclose(file);
+    const char *page = shell_ok("minx-audit report long").out;
+    const char *margin = chart_of(page, "margin");
+    EXPECT_CONTAINS(margin, "at each step");
+    EXPECT_CONTAINS(margin, "d='M10.00 90.00L20.00 80.00L");
+    EXPECT_CONTAINS(margin, "<text x='0.00%' y='-7'>2<");
+    const char *validation = part_of(chart_of(page, "loss"), "<path class='validation' d='", "'");
+    cr_expect(count_in(validation, "M") == 2 && count_in(validation, "L") == 1, "%s", validation);
+}
+
 Test(audit_report, diverged_steps_and_nulls_break_the_line)
 {
     line_edit("run", 5, "loss", json_null());
