@@ -59,12 +59,5 @@ static inline bool objective_needs_reference(const Objective *objective)
     return objective->beta > 0.0;
 }
 
-/* Returns the forward passes that give a step log-probabilities before it trains: the reference's, and DPO's policy's.
- */
-static inline int objective_scoring_passes(const Objective *objective)
-{
-    return (objective_needs_reference(objective) ? 1 : 0) + (objective->kind == OBJECTIVE_DPO ? 1 : 0);
-}
-
 /* Returns the sequences that each unit of `batch_size` stands for: a pair's two, or a prompt's samples. */
 int64_t objective_sequences_per_record(const Objective *objective);

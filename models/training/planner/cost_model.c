@@ -269,7 +269,7 @@ static CostModel cost_model_create(const PlannerInput *input, const TrainLayout 
         .input = input,
         .hardware = &resources->hardware,
         .is_fsdp = layout->parallel.shard == SHARD_FSDP,
-        .scoring_passes = objective_scoring_passes(&input->stage->objective),
+        .scoring_passes = planner_scoring_passes(input),
         .mesh = mesh,
         .tensor = axis_links(resources, mesh.tensor),
         .context = axis_links(resources, mesh.context),

@@ -27,6 +27,16 @@ typedef struct {
     GeneratorConfig replies; /* for `eval.prompts`, which have no say in the layout */
 } PlannerInput;
 
+/* Returns the forward passes that give a step log-probabilities before it trains: the reference's and the policy's. In
+ * exact numerics, GRPO's samples come with the policy's. */
+static inline int planner_scoring_passes(const PlannerInput *input)
+{
+    const Objective *objective = &input->stage->objective;
+    if (!objective_needs_reference(objective))
+        return 0;
+    return objective->kind == OBJECTIVE_GRPO && input->numerics.choice == NUMERICS_EXACT ? 1 : 2;
+}
+
 /* Two such stages get the same plan from the same keys. */
 static inline bool stages_have_same_batch(const CurriculumStage *a, const CurriculumStage *b)
 {

@@ -163,7 +163,7 @@ void units_trace(const PlannerInput *input, TraceShape shape, const int *units, 
     Tape *recompute_tape = POOL_NEW(&pool, Tape, 1);
     for (int i = 0; i < count; i++) {
         costs[i] = unit_trace(&pass, &micro_batch, inputs, units[i], recompute_tape);
-        if (objective_scoring_passes(&input->stage->objective))
+        if (planner_scoring_passes(input))
             costs[i].scoring = scoring_trace(&pass, &micro_batch, inputs, units[i]);
     }
     pool_free(&pool);

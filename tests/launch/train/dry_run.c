@@ -167,6 +167,23 @@ Test(dry_run, the_kv_cache_holds_each_prompt_once_and_as_many_samples_as_fit)
                  NUMBER_AT(roomy, "stages.0.projected_step_seconds.generation"));
 }
 
+static double compute_seconds(const char *numerics, double beta)
+{
+    const char *options =
+        pool_format(test_pool(),
+                    "--ranks 8 --memory 1TiB --set numerics=%s --set curriculum.0.objective.beta=%g --set "
+                    "'parallel={data: 8, shard: optimizer, recompute: none, micro_batch: 1}'",
+                    numerics, beta);
+    return NUMBER_AT(grpo_plan_of(options), "stages.0.projected_step_seconds.compute");
+}
+
+/* A forward pass is about a third of a training step. */
+Test(dry_run, a_kl_penalty_scores_the_reference_and_in_fast_numerics_the_policy_too)
+{
+    cr_expect_float_eq(compute_seconds("exact", 0.1) / compute_seconds("exact", 0.0), 4.0 / 3.0, 0.1);
+    cr_expect_float_eq(compute_seconds("fast", 0.1) / compute_seconds("fast", 0.0), 5.0 / 3.0, 0.1);
+}
+
 Test(dry_run, generation_under_fsdp_all_gathers_the_model_for_each_token_and_auto_avoids_that)
 {
     const double weight_bytes = 16e9, tokens = 3072, fastest_link = 450e9;
