@@ -49,8 +49,7 @@ static void backlog_count(LoadBalancer *balancer)
     }
 }
 
-/* Prompts that begin alike may arrive together, before any has been cached, so the youngest sequence counts as cached.
- */
+/* Prompts that begin alike may arrive before any has been cached, so the youngest sequence counts as cached. */
 static int64_t uncached_tokens(const Scheduler *scheduler, Sequence *sequence)
 {
     int64_t cached = sequence_cached_tokens(sequence, &scheduler->block_pool, &scheduler->limits.encoder);

@@ -505,6 +505,23 @@ Test(scheduler, a_group_computes_its_prompt_once_and_holds_the_full_blocks_once)
     }
 }
 
+Test(scheduler, a_partial_block_is_copied_only_under_the_same_salt)
+{
+    enum { SHORT_PROMPT = 9 };
+    BatchLimits limits = {.max_tokens = 64, .max_seqs = 4, .max_logits = 4, .max_model_len = 32};
+    FakeEngine engine =
+        fake_engine_create((SchedulerConfig){.limits = limits, .kv_blocks = AMPLE_BLOCKS, .pipeline_stages = 1}, 1);
+    Client clients[3];
+    for (int i = 0; i < COUNT_OF(clients); i++) {
+        client_init(&clients[i], 1, SHORT_PROMPT, 2);
+        clients[i].request.cache_salt = i > 0;
+        load_balancer_add(&engine.balancer, &clients[i].request);
+    }
+    steps_run_all(&engine);
+    cr_expect_eq(clients[1].request.num_cached_tokens, 0);
+    cr_expect_eq(clients[2].request.num_cached_tokens, SHORT_PROMPT - 1);
+}
+
 Test(scheduler, groups_stay_whole_and_are_spread_evenly_over_the_ranks)
 {
     static const int64_t lengths[] = {5, LONG_PROMPT + 3, 20, 2, 32, 9};
