@@ -9,6 +9,7 @@
 #include "data/files/paths.h"
 #include "models/lock/lock_file.h"
 #include "models/training/validation.h"
+#include "models/weights/checkpoint/best_checkpoint.h"
 
 bool file_check_regular(const char *path, Error *error)
 {
@@ -148,6 +149,8 @@ const RunCheckpoint *run_checkpoint_load(Pool *pool, const RunCheckpoint *checkp
 
 bool run_reader_open(Pool *pool, const char *path, RunReader *run, Error *error)
 {
+    if (!path_resolve_best(pool, &(Log){0}, &path, error))
+        return false;
     *run = (RunReader){path};
     if (!path_is_folder(path))
         return FAIL_INPUT(error, "%s %s; give a run's folder or a checkpoint's", path,

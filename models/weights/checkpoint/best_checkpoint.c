@@ -47,7 +47,8 @@ Evaluations run_read_evaluations(Pool *pool, const char *run, int64_t last_step)
 const char *path_without_best(Pool *pool, const char *path)
 {
     const char *suffix = strrchr(path, '@');
-    bool has_suffix = suffix && strcmp(suffix, BEST_SUFFIX) == 0 && path_is_absent(path);
+    bool has_suffix =
+        suffix && (strcmp(suffix, BEST_SUFFIX) == 0 || strcmp(suffix, BEST_SUFFIX "/") == 0) && path_is_absent(path);
     return has_suffix ? pool_strndup(pool, path, (size_t)(suffix - path)) : path;
 }
 

@@ -41,6 +41,7 @@ Test(early_stopping, a_run_ends_so_many_evaluations_after_its_best_and_keeps_tha
     cr_expect_eq(INTEGER_AT(result, "step"), best + 6);
     cr_expect(json_is_true(json_at(result, "stopped_early")) && json_is_true(json_at(result, "finished")));
     shell_ok("minx-audit verify run && minx-audit diff run@best run/checkpoints/step-%08d", best);
+    EXPECT_CONTAINS(shell_ok("minx-audit verify run@best/").out, pool_format(test_pool(), "step %d has", best));
     shell_ok("minx-convert run@best a --to hf && minx-convert run/checkpoints/step-%08d b --to hf && "
              "cmp a/model.safetensors b/model.safetensors",
              best);
