@@ -97,7 +97,7 @@ static json_t *null_if_empty(json_t *value)
     return NULL;
 }
 
-json_t *peft_config_describe(const Conversion *conversion, HfTensors saved)
+json_t *peft_config_describe(const Conversion *conversion, const ModelSource *base, HfTensors saved)
 {
     Pool *pool = conversion->pool;
     const Model *model = &conversion->model;
@@ -111,8 +111,8 @@ json_t *peft_config_describe(const Conversion *conversion, HfTensors saved)
 
     json_t *config = json_own(pool, json_pack("{s:s,s:s,s:o,s:s?,s:b}", "peft_type", "LORA", "task_type",
                                               encoder_reads_prompts(&model->encoder) ? "SEQ_2_SEQ_LM" : "CAUSAL_LM",
-                                              "base_model_name_or_path", json_string_lossy(source->base->name),
-                                              "revision", source->base->revision, "inference_mode", true));
+                                              "base_model_name_or_path", json_string_lossy(base->name), "revision",
+                                              base->revision, "inference_mode", true));
     json_object_update_new(config, json_pack("{s:I,s:o,s:f,s:b,s:s,s:b}", "r", (json_int_t)lora->rank, "lora_alpha",
                                              alpha_write(lora->alpha), "lora_dropout", lora->dropout, "use_rslora",
                                              lora->use_rslora, "bias", "none", "fan_in_fan_out", is_transposed));

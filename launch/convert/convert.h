@@ -59,7 +59,7 @@ typedef struct {
 } HfTensors;
 
 /* Returns adapter_config.json. `saved` are the tensors of the modules that the adapter holds in full. */
-json_t *peft_config_describe(const Conversion *conversion, HfTensors saved);
+json_t *peft_config_describe(const Conversion *conversion, const ModelSource *base, HfTensors saved);
 
 /* Fills some rows of a tensor, as transformers' files have them. */
 MUST_CHECK bool hf_export_rows(Conversion *conversion, const HfTensor *hf, Range rows, float *values, Error *error);

@@ -5,6 +5,8 @@
 #include "launch/convert/convert.h"
 #include "models/families/registry.h"
 #include "models/weights/hub/hub.h"
+#include "models/weights/sources/adapter.h"
+#include "models/weights/sources/base_record.h"
 #include "models/weights/sources/hf_loader.h"
 
 /* The file's tensors: first the adapter's own, and then those of the modules that it holds in full. */
@@ -14,7 +16,15 @@ typedef struct {
     HfTensors saved;
 } PeftExport;
 
-/* PEFT builds the model from its base's config, and only resizes the vocabulary. */
+static bool has_own_head(const Model *model)
+{
+    for (const ParameterSpec *spec = model->parameters; spec < model->parameters + model->parameter_count; spec++)
+        if (strcmp(spec->parts[0].name, HEAD_TENSOR) == 0)
+            return !spec->in_base;
+    return false;
+}
+
+/* PEFT builds the model from its base's config. It only resizes the vocabulary, and unties a head that is saved. */
 static bool config_check_unchanged(const Conversion *conversion, Error *error)
 {
     Model base;
@@ -23,6 +33,8 @@ static bool config_check_unchanged(const Conversion *conversion, Error *error)
     json_t *settings = json_own(conversion->pool, json_copy(conversion->model.settings));
     json_object_del(settings, "vocab_size");
     json_object_del(settings, "initializer_range");
+    if (has_own_head(&conversion->model) && conversion->model.encoder.mode == ENCODER_NONE)
+        json_object_del(settings, "tie_word_embeddings");
     const char *key = NULL;
     const json_t *value = NULL;
     json_object_foreach (settings, key, value)
@@ -137,7 +149,9 @@ static TensorStream stream_describe(PeftExport *export)
 bool convert_to_peft(Conversion *conversion, const char *path, Error *error)
 {
     Pool *pool = conversion->pool;
-    const ModelSource *base = conversion->source.base;
+    /* A base that its own run has pruned or replaced is now only where the LoRA run keeps it. */
+    ModelSource base = *conversion->source.base;
+    base_pin_name(pool, &base);
     PeftExport export = {conversion, peft_tensors_list(pool, &conversion->model),
                          tied_copies_append(pool, saved_tensors_list(conversion))};
     TensorStream stream = stream_describe(&export);
@@ -145,12 +159,12 @@ bool convert_to_peft(Conversion *conversion, const char *path, Error *error)
     conversion->total = 0;
     for (const StoredTensor *tensor = stream.tensors; tensor < stream.tensors + stream.count; tensor++)
         conversion->total += stored_rows(tensor) * stored_columns(tensor);
-    if (base->container || base->checkpoint.manifest)
-        log_notice(conversion->log, "PEFT cannot read the base, %s; export that too, with --to hf", base->name);
+    if (base.container || base.checkpoint.manifest || !path_is_folder(base.path))
+        log_notice(conversion->log, "PEFT cannot read the base, %s; export that too, with --to hf", base.name);
 
     CheckpointAssets files = hf_export_assets(conversion);
     checkpoint_assets_add_json(pool, &files, ADAPTER_CONFIG_FILE,
-                               peft_config_describe(conversion, saved_tensors_list(conversion)));
+                               peft_config_describe(conversion, &base, saved_tensors_list(conversion)));
     return folder_create(path, error) &&
            tensor_file_write(path_join(pool, path, adapter_weight_file_names[0]), FORMAT_SAFETENSORS, &stream, error) &&
            checkpoint_assets_write(path, files, error);

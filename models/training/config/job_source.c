@@ -1,6 +1,8 @@
 /* Decides what `model.from` and `model.base` stand for once a run has begun, when either may have moved on or gone. */
 #include "models/training/config/job_source.h"
 
+#include <string.h>
+
 #include "models/families/lora_targets.h"
 #include "models/families/registry.h"
 #include "models/nn/lora_identity.h"
@@ -66,8 +68,17 @@ static const char *own_checkpoint_open(Pool *pool, Log *log, const TrainJob *job
     return node_get_string(node_get(source->checkpoint.manifest, "started_from"), "model", NULL);
 }
 
-/* A run that has a checkpoint needs no more of `model.from` than a LoRA base, so it goes on if the rest has vanished.
- */
+/* Returns whether a LoRA run's `model.from` was its base, and not an adapter. */
+static bool from_was_base(Pool *pool, const Checkpoint *recorder)
+{
+    const Node *record = node_get(recorder->manifest, BASE_KEY);
+    ModelSource base = {.name = node_get_string(record, "name", ""),
+                        .revision = node_get_string(record, "revision", NULL)};
+    const Node *model = node_get(node_get(recorder->manifest, "recipe"), "model");
+    return strcmp(node_get_string(model, "from", ""), source_pinned_name(pool, &base)) == 0;
+}
+
+/* Once it has a checkpoint, a run goes on without `model.from`, unless that is a LoRA base. */
 static bool source_find(Pool *pool, Log *log, TrainJob *job, Error *error)
 {
     Recipe *recipe = &job->recipe;
@@ -79,7 +90,8 @@ static bool source_find(Pool *pool, Log *log, TrainJob *job, Error *error)
     const char *started_from = own_checkpoint_open(pool, log, job, &own);
     if (!started_from) {
         node_prefix_path(node_get(recipe->model_node, "from"), error);
-        if (!job->source.lora && base_recorder_find(pool, job))
+        const Checkpoint *recorder = base_recorder_find(pool, job);
+        if (!job->source.lora && recorder && from_was_base(pool, recorder))
             error_append(error, ". A LoRA checkpoint does not hold its base, so the run cannot go on without it");
         return false;
     }

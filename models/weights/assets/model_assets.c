@@ -8,6 +8,7 @@
 #include "models/weights/assets/generation_config.h"
 #include "models/weights/assets/processor_config.h"
 #include "models/weights/checkpoint/run_folder.h"
+#include "models/weights/sources/adapter.h"
 
 /* Opens the tokenizer, and starts a generation config with its BOS and EOS tokens. */
 static bool tokenizer_load(Pool *pool, const char *name, TokenizerOptions options, ModelAssets *assets, Error *error)
@@ -131,9 +132,12 @@ bool model_assets_from_tokenizer_spec(Pool *pool, Log *log, TokenizerSpec spec, 
     options.ignore_model_config = path_is_container(source.folder);
     if (path_is_container(source.path) && !container_open(pool, source.path, &(Container){0}, error))
         return false;
-    if (!path_is_folder(source.path) || !path_is_run_or_checkpoint(source.path))
+    bool needs_base = source_is_peft_adapter(&source) && !tokenizer_exists_in(source.folder);
+    if (!needs_base && (!path_is_folder(source.path) || !path_is_run_or_checkpoint(source.path)))
         return tokenizer_load(pool, source.path, options, assets, error);
+    BaseChoice named_base = {.option = "its name in the place of the adapter's"};
     return source_open(pool, log, spec.base, spec.name, NULL, &source, error) &&
+           (!needs_base || source_open_base(pool, log, named_base, &source, error)) &&
            assets_load(pool, &source, spec.model_type, true, assets, error) &&
            (assets->has_tokenizer || FAIL_INPUT(error, "%s holds no tokenizer", source.folder));
 }

@@ -70,18 +70,31 @@ static const char *peft_base_name(Pool *pool, Log *log, const ModelSource *sourc
     return name;
 }
 
+/* The user did not choose this base, and nothing says which weights it should have, so it is announced. */
+static bool peft_base_open(Pool *pool, Log *log, const ModelSource *adapter, ModelSource *base, Error *error)
+{
+    const char *name = peft_base_name(pool, log, adapter);
+    if (!name)
+        return FAIL_INPUT(error, "its " ADAPTER_CONFIG_FILE " has no base_model_name_or_path");
+    if (!source_open(pool, log, "", name, NULL, base, error))
+        return false;
+    if (adapter->revision && !base->revision)
+        return FAIL_INPUT(error, "it names %s, and an adapter from the hub may not choose among your files",
+                          base->name);
+    log_notice(log, "the base of %s is %s", adapter->name, base->name);
+    return true;
+}
+
 static bool base_open(Pool *pool, Log *log, BaseChoice choice, const ModelSource *adapter, ModelSource *base,
                       Error *error)
 {
     if (!choice.name && (choice.recorded_in || !adapter->peft))
         return base_record_open(pool, log, choice.recorded_in ? choice.recorded_in : &adapter->checkpoint, base, error);
-    const char *name = choice.name ? choice.name : peft_base_name(pool, log, adapter);
-    if (!name)
-        return FAIL_INPUT(error, "its " ADAPTER_CONFIG_FILE " has no base_model_name_or_path");
-    if (!source_open(pool, log, choice.name ? choice.folder : "", name, NULL, base, error))
-        return false;
-    base_pin_name(pool, base);
-    return true;
+    bool ok = choice.name ? source_open(pool, log, choice.folder, choice.name, NULL, base, error)
+                          : peft_base_open(pool, log, adapter, base, error);
+    if (ok)
+        base_pin_name(pool, base);
+    return ok;
 }
 
 /* A table that PEFT has saved but not trained is read as if it were one of modules_to_save. */

@@ -4,6 +4,8 @@
 
 #include "models/weights/sources/source.h"
 
+#define HEAD_TENSOR "lm_head.weight"
+
 /* Returns whether a located source is PEFT's folder, or the adapter's file in one. */
 bool source_is_peft_adapter(const ModelSource *source);
 

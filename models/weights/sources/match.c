@@ -13,8 +13,6 @@
 #include "models/weights/sources/hf_loader.h"
 #include "models/weights/sources/source.h"
 
-#define HEAD_TENSOR "lm_head.weight"
-
 /* Returns an object from each tensor's name to its shape as text. */
 static json_t *shapes_list(Pool *pool, const Model *model)
 {

@@ -92,6 +92,7 @@ Test(lora_base, a_base_that_is_a_run_stays_the_checkpoint_that_it_was)
     shell_ok("%s --stop-after 2 && %s && rm -r full/checkpoints/step-00000002", on_full, full);
     cr_expect_str_eq(fingerprint_of(on_full), unbroken);
     shell_ok("rm -r full && " GENERATE "&& minx-audit replay run && minx-audit verify run");
+    shell_ok("minx-convert run out --to peft && minx-generate out --ids 1 --max-tokens 1");
 }
 
 Test(lora_base, a_resume_keeps_its_adapter_and_a_fork_may_change_only_the_dropout)
@@ -125,6 +126,9 @@ Test(lora_base, an_adapter_goes_on_training)
     shell_ok("minx-audit replay run --set model.base=moved && rm -r a");
     cr_expect_str_eq(fingerprint_of(quoted("%s --set model.base=moved", from_adapter)), unbroken);
     shell_ok("minx-audit verify run && minx-audit replay run --from 2 && minx-audit report run >report.html");
+    ShellRun without_start = shell_run("minx-audit replay run");
+    expect_exit(without_start, 2, "/a does not exist");
+    cr_expect_null(strstr(without_start.err, "does not hold its base"));
 
     /* A rate of 0 leaves the adapter as it came. */
     shell_ok(LORA "--set output=next --set 'model={from: run}' --set curriculum.0.learning_rate=0 --stop-after 1");

@@ -89,6 +89,8 @@ Test(adapters, a_saved_head_unties_the_base_and_goes_on_training)
     shell_ok("%s --stop-after 2 && %s && minx-audit replay run && minx-convert run out --to hf", train, train);
     expect_logits("minx-eval run", 1e-4);
     expect_logits("minx-eval out", 1e-4);
+    shell_ok("minx-convert run again --to peft");
+    expect_logits("minx-eval again", 1e-4);
 }
 
 Test(adapters, a_proof_of_compute_depends_on_the_adapter)
@@ -217,9 +219,10 @@ Test(adapters, an_adapter_comes_from_the_hub)
     MockHub hub = {files};
     mock_hub_start(&hub);
     unsetenv("HF_HUB_OFFLINE");
-    expect_logits("minx-eval " MOCK_MODEL, 0.0);
+    expect_exit(shell_run("minx-eval " MOCK_MODEL " " INPUTS), 2, "may not choose among your files");
+    expect_logits("minx-eval " MOCK_MODEL " --base base", 0.0);
     mock_hub_stop(&hub);
-    expect_logits("HF_HUB_OFFLINE=1 minx-eval " MOCK_MODEL, 0.0);
+    expect_logits("HF_HUB_OFFLINE=1 minx-eval " MOCK_MODEL " --base base", 0.0);
 }
 
 Test(adapters, the_revision_of_a_base_on_the_hub_is_obeyed)
@@ -248,6 +251,7 @@ Test(adapters, its_own_tokenizer_template_and_generation_config_win_and_the_base
     text_put("base/chat_template.jinja", "base {{ messages[0].content }}");
     text_put("base/generation_config.json", "{\"temperature\": 0.5}");
     json_t *base = lock_of("base");
+    expect_exit(shell_run("minx-data tokenize a --file text.txt"), 0, "the base of");
     cr_expect(json_equal(json_at(lock_of("a"), "generation"), json_at(base, "generation")));
 
     shell_ok("cp base/tokenizer* a");
