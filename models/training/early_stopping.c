@@ -37,11 +37,11 @@ EarlyStopping early_stopping_create(const World *world, const Recipe *recipe, bo
         return stopping;
     Pool pool = {0};
     Evaluations earlier = {0};
+    int64_t since = curriculum_comparable_since(&recipe->curriculum, step + 1);
     if (resumes && world->rank == 0)
-        earlier = run_read_evaluations(&pool, recipe->output, step);
+        earlier = run_read_evaluations(&pool, recipe->output, since, step);
     for (int i = 0; i < earlier.count; i++)
-        if (earlier.items[i].step >= curriculum_comparable_since(&recipe->curriculum, step + 1))
-            evaluation_add(&stopping, earlier.items[i]);
+        evaluation_add(&stopping, earlier.items[i]);
     pool_free(&pool);
     world_broadcast(world, 0, &stopping, sizeof stopping);
     stopping.recipe = recipe;

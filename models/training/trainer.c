@@ -258,8 +258,9 @@ static void early_stop_announce(const Trainer *trainer)
                "stopping early: val_loss has not improved in %lld evaluations; to go on, raise or remove eval.patience",
                (long long)stopping->evaluations_since_best);
     if (stopping->best_step)
-        log_notice(trainer->config->log, "the best was %.4f, at step %lld; name it as %s@best", stopping->best_loss,
-                   (long long)stopping->best_step, trainer->recipe->output);
+        log_notice(trainer->config->log,
+                   "the best was %.4f, first at step %lld; %s@best is the latest checkpoint with it",
+                   stopping->best_loss, (long long)stopping->best_step, trainer->recipe->output);
 }
 
 static bool finish_after_success(Trainer *trainer, Error *error)

@@ -6,42 +6,46 @@
 
 #include "models/weights/checkpoint/metrics_lines.h"
 #include "models/weights/checkpoint/run_folder.h"
+#include "optim/curriculum.h"
+#include "parallel/checkpoint/checkpoint.h"
 
 #define BEST_SUFFIX "@best"
 
-static bool key_equals(const json_t *a, const json_t *b, const char *key)
-{
-    const json_t *first = json_object_get(a, key);
-    const json_t *second = json_object_get(b, key);
-    return first == second || json_equal(first, second);
-}
-
-/* Only the lines of DPO and GRPO name their objective. */
-static bool lines_share_measure(const json_t *a, const json_t *b)
-{
-    return key_equals(a, b, "objective") && (!json_object_get(a, "objective") || key_equals(a, b, "stage"));
-}
-
-Evaluations run_read_evaluations(Pool *pool, const char *run, int64_t last_step)
+Evaluations run_read_evaluations(Pool *pool, const char *run, int64_t first_step, int64_t last_step)
 {
     Evaluations evaluations = {0};
     const char *path = path_join(pool, run, METRICS_FILE);
     FILE *file = fopen(path, "re");
     if (!file)
         return evaluations;
-    json_t *line = NULL, *previous = NULL;
+    json_t *line = NULL;
     while (metrics_line_next(file, last_step, &line)) {
-        if (!lines_share_measure(previous, line))
-            evaluations = (Evaluations){0};
         Evaluation evaluation = {metrics_line_step(line), metrics_line_number(line, "val_loss")};
-        if (json_object_get(line, "val_loss"))
+        if (evaluation.step >= first_step && json_object_get(line, "val_loss"))
             POOL_APPEND(pool, evaluations.items, evaluations.count, evaluation);
-        json_decref(previous);
-        previous = json_incref(line);
     }
-    json_decref(previous);
     fclose(file);
     return evaluations;
+}
+
+/* Reads the evaluations that can be compared with that of the run's checkpoint of `step`, as its recipe tells. */
+static bool comparable_evaluations_read(Pool *pool, const char *run, int64_t step, Evaluations *evaluations,
+                                        Error *error)
+{
+    Checkpoint checkpoint;
+    if (!checkpoint_open(pool, run_checkpoint_path(pool, run, step), &checkpoint, error))
+        return false;
+    const Node *recipe = node_get(checkpoint.manifest, "recipe");
+    const Node *sources = node_get(node_get(recipe, "data"), "sources");
+    StringList names = {0};
+    for (int i = 0; sources && sources->kind == NODE_MAP && i < sources->count; i++)
+        POOL_APPEND(pool, names.items, names.count, sources->children[i]->key);
+    const Node *stages = node_get(recipe, "curriculum");
+    Curriculum curriculum = {0};
+    if (stages && !curriculum_read(pool, stages, names, &curriculum, error))
+        return false;
+    *evaluations = run_read_evaluations(pool, run, curriculum_comparable_since(&curriculum, step), step);
+    return true;
 }
 
 const char *path_without_best(Pool *pool, const char *path)
@@ -77,7 +81,9 @@ bool path_resolve_best(Pool *pool, Log *log, const char **path, Error *error)
     if (!saved.count)
         return FAIL_INPUT(error, "%s holds no run with a checkpoint, so it has no " BEST_SUFFIX, run);
 
-    Evaluations evaluations = run_read_evaluations(pool, run, saved.steps[saved.count - 1]);
+    Evaluations evaluations;
+    if (!comparable_evaluations_read(pool, run, saved.steps[saved.count - 1], &evaluations, error))
+        return false;
     Evaluation best = lowest_find(evaluations, &saved);
     if (!best.step)
         return FAIL_INPUT(error,

@@ -14,9 +14,8 @@ typedef struct {
     int count;
 } Evaluations;
 
-/* Reads a run's validation losses up to `last_step`, as far back as they can be compared with that step's. Each DPO or
- * GRPO stage has a measure of its own, and SFT stages that follow each other share one. */
-Evaluations run_read_evaluations(Pool *pool, const char *run, int64_t last_step);
+/* Reads a run's validation losses from `first_step` to `last_step`. */
+Evaluations run_read_evaluations(Pool *pool, const char *run, int64_t first_step, int64_t last_step);
 
 /* Returns RUN if `path` is RUN@best and no file of that very name exists, and otherwise `path`. */
 const char *path_without_best(Pool *pool, const char *path);
