@@ -62,10 +62,15 @@ static int64_t checkpoint_bytes(const TrainJob *job)
     return elements * dtype_size(DTYPE_F32);
 }
 
+/* Like the projected time, this takes each of DPO's and GRPO's sequences to be as long as it may be. */
+static int64_t step_tokens(const CurriculumStage *stage)
+{
+    return stage_sequences(stage) * stage->sequence_length;
+}
+
 static double stage_tokens_per_second(const TrainJob *job, const TrainPlan *plan, int index)
 {
-    const CurriculumStage *stage = &job->recipe.curriculum.stages[index];
-    return (double)(stage->batch_size * stage->sequence_length) / step_time_total(&plan->stages[index].time);
+    return (double)step_tokens(&job->recipe.curriculum.stages[index]) / step_time_total(&plan->stages[index].time);
 }
 
 static json_t *dry_run_describe(const TrainJob *job, const TrainPlan *plan)
@@ -134,14 +139,33 @@ static void stage_print(const Session *session, const TrainJob *job, const Train
                   stage_plan->peak_bytes <= plan->resources.memory ? "fits" : "does not fit");
     memory_print(session, stage_plan);
     double seconds = step_time_total(&stage_plan->time);
-    session_print(session, "projected  %s %s/s, MFU %.1f%%; a step of %.3g s",
+    session_print(session, "projected  %s %s/s, MFU %.1f%%; a step of %s%.3g s",
                   number_format_count((int64_t)ceil(stage_tokens_per_second(job, plan, index))).text,
-                  throughput_unit(job->model.vision), 100.0 * stage_mfu(job, plan, index), seconds);
+                  throughput_unit(job->model.vision), 100.0 * stage_mfu(job, plan, index),
+                  stage->objective.kind == OBJECTIVE_SFT ? "" : "up to ", seconds);
     for (int kind = 0; kind < TIME_KIND_COUNT; kind++)
         if (kind == TIME_COMPUTE || stage_plan->time.seconds[kind] >= 0.005 * seconds)
             session_print(session, "%s %s %.0f%%", kind ? "," : " is", time_names[kind],
                           100.0 * stage_plan->time.seconds[kind] / seconds);
     session_print(session, "\n");
+}
+
+static void totals_print(const Session *session, const TrainJob *job, const TrainPlan *plan)
+{
+    const Curriculum *curriculum = &job->recipe.curriculum;
+    int64_t tokens = 0;
+    double seconds = 0.0;
+    const char *bound = "";
+    for (int i = 0; i < curriculum->count; i++) {
+        const CurriculumStage *stage = &curriculum->stages[i];
+        tokens += stage->steps * step_tokens(stage);
+        seconds += (double)stage->steps * step_time_total(&plan->stages[i].time);
+        if (stage->objective.kind != OBJECTIVE_SFT)
+            bound = "up to ";
+    }
+    session_print(session, "\ntraining   %s steps, %s%s %s, projected to take %s%s",
+                  number_format_count(curriculum_steps(curriculum)).text, bound, number_format_count(tokens).text,
+                  throughput_unit(job->model.vision), bound, number_format_duration(seconds).text);
 }
 
 static const char *ranks_text(const Session *session, const TrainJob *job, const TrainResources *resources)
@@ -164,7 +188,6 @@ bool dry_run_report(const Session *session, const TrainJob *job, TrainPlan *plan
         session_print_json(session, dry_run_describe(job, plan));
         return true;
     }
-    const Curriculum *curriculum = &job->recipe.curriculum;
     session_print(session, "model      %s parameters, in %s numerics\n",
                   number_format_count(model_element_count(&job->model)).text, numerics_names[plan->numerics.choice]);
     if (job->model.lora)
@@ -172,16 +195,10 @@ bool dry_run_report(const Session *session, const TrainJob *job, TrainPlan *plan
     session_print(session, "ranks      %d, %s\n", plan->resources.world_size,
                   ranks_text(session, job, &plan->resources));
     session_print(session, "checkpoint %s\n", number_format_size(checkpoint_bytes(job)).text);
-    double seconds = 0.0;
-    for (int i = 0; i < curriculum->count; i++) {
+    for (int i = 0; i < job->recipe.curriculum.count; i++)
         stage_print(session, job, plan, i);
-        seconds += (double)curriculum->stages[i].steps * step_time_total(&plan->stages[i].time);
-    }
-    int64_t steps = job_known_steps(job);
-    if (steps)
-        session_print(session, "\ntraining   %s steps, %s %s, projected to take %s", number_format_count(steps).text,
-                      number_format_count(curriculum_tokens(curriculum, steps)).text,
-                      throughput_unit(job->model.vision), number_format_duration(seconds).text);
+    if (job_known_steps(job))
+        totals_print(session, job, plan);
     session_print(session, "\nProjections come from a model of the hardware, and are not measurements.%s\n",
                   job->model_only ? " The data and the tokenizer were not read." : "");
     return true;

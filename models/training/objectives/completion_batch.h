@@ -24,6 +24,13 @@ typedef struct {
     Batch batch;               /* this rank's rows */
 } CompletionBatch;
 
+/* Returns the most host memory that each rank takes for a step's sequences, and for an objective's arrays by token. */
+static inline int64_t completion_batch_host_bytes(BatchShape shape)
+{
+    enum { BYTES_PER_SEQUENCE = 256, BYTES_PER_TOKEN = 40 };
+    return shape.batch_size * (BYTES_PER_SEQUENCE + shape.sequence_length * BYTES_PER_TOKEN);
+}
+
 /* Fills as few rows as it can. There may be no more sequences than the executor's shape has rows, and none may be
  * longer than a row. They must outlive the batch. */
 void completion_batch_pack(Pool *pool, CompletionBatch *batch);

@@ -1,6 +1,7 @@
 /* Adds the train state, the executor's activations, the data and the process's own overhead. */
 #include "models/training/planner/memory.h"
 
+#include "models/training/objectives/completion_batch.h"
 #include "parallel/axes/data_parallel.h"
 #include "parallel/communicators.h"
 
@@ -75,6 +76,8 @@ static TrainMemory rank_measure(const PlannerInput *input, const TrainLayout *la
         BatchShape shape = layout->executor.shape;
         int64_t rows = dp_local_sequences(&mesh, shape.batch_size).count;
         memory.data = dataset_bytes(&input->recipe->data) + batch_bytes(shape, rows);
+        if (shape.is_weighted)
+            memory.data += completion_batch_host_bytes(shape);
     }
     pool_free(&pool);
     return memory;
