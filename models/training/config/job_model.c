@@ -182,6 +182,19 @@ bool job_build_model(Pool *pool, TrainJob *job, const Node *config, Error *error
     return true;
 }
 
+/* An adapter that goes on training brings its dropout along, so only a new one's is refused. */
+static bool lora_dropout_check(const TrainJob *job, Error *error)
+{
+    const Recipe *recipe = &job->recipe;
+    if (!recipe->lora || job->source.lora || recipe->lora->dropout == 0.0)
+        return true;
+    for (int i = 0; i < recipe->curriculum.count; i++)
+        if (recipe->curriculum.stages[i].objective.kind == OBJECTIVE_SFT)
+            return true;
+    return FAIL_NODE(node_get(recipe->lora_node, "dropout"), error,
+                     "would do nothing, since DPO and GRPO run without dropout and no stage is SFT; remove it");
+}
+
 bool job_open_model(Pool *pool, Log *log, TrainJob *job, Error *error)
 {
     const Node *config = job->recipe.config;
@@ -190,7 +203,8 @@ bool job_open_model(Pool *pool, Log *log, TrainJob *job, Error *error)
             return false;
         config = config ? config_override(pool, job->source.config, config, error) : job->source.config;
     }
-    return config && job_adopt_adapter(pool, job, config, error) && job_build_model(pool, job, config, error);
+    return config && lora_dropout_check(job, error) && job_adopt_adapter(pool, job, config, error) &&
+           job_build_model(pool, job, config, error);
 }
 
 bool job_open_tokenizer(Pool *pool, Log *log, TrainJob *job, Error *error)

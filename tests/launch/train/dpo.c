@@ -1,6 +1,7 @@
 /* DPO, its reference model, and curricula whose objective changes. tests/peers/dpo.py compares the losses with TRL's.
  */
 #include <math.h>
+#include <string.h>
 
 #include "tests/launch/support/forgery.h"
 
@@ -241,4 +242,40 @@ Test(dpo, emulated_gpus_match_in_exact_and_resume_bit_for_bit_in_fast)
     cr_expect_str_eq(TEXT_AT(audit_json(0, "replay run --device cpu"), "verdict"), "within_tolerance");
     line_edit("run", 3, "margin", json_real(NUMBER_AT(run_metrics("run"), "2.margin") + 0.2));
     cr_expect_str_eq(TEXT_AT(audit_json(1, "replay run --device cpu"), "differences.0.key"), "margin");
+}
+
+Test(dpo, a_dry_run_counts_both_sides_of_each_pair)
+{
+    /* 2 x 3 x 16 tokens of SFT, and 4 x 3 x 2 x 24 of DPO. */
+    const char *out = shell_ok(DPO "--dry-run --ranks 1 --set hardware=cpu").out;
+    cr_expect(strstr(out, "6 steps, up to 672 tokens"), "%s", out);
+
+    /* Every rank holds at least an id, two log-probabilities and a derivative for each token of the whole batch. */
+    const char *large = "--ranks 8 --set curriculum.1.batch_size=100000 --set 'parallel={data: 8, micro_batch: 4}'";
+    json_t *plan = json_parse_or_fail(shell_ok(DPO "--dry-run --json --set hardware=cpu %s", large).out);
+    cr_expect_gt(INTEGER_AT(plan, "memory.0.data"), (int64_t)200000 * 24 * 20);
+    double seconds = 0.0;
+    const char *kind = NULL;
+    json_t *part = NULL;
+    json_object_foreach (json_at(plan, "stages.1.projected_step_seconds"), kind, part)
+        seconds += json_number_value(part);
+    cr_expect_float_eq(NUMBER_AT(plan, "stages.1.projected_tokens_per_second") * seconds, 200000 * 24, 1.0);
+}
+
+Test(dpo, the_best_checkpoint_is_of_the_latest_stage_whatever_its_name)
+{
+    shell_ok(DPO "--set curriculum.1.name=same --set 'curriculum.2={name: same, objective: dpo, steps: 1, "
+                 "sequence_length: 24, batch_size: 3, learning_rate: 1e-9}'");
+    expect_exit(shell_run("minx-generate run@best --prompt a --max-tokens 1"), 0, "run@best is step 7");
+}
+
+Test(dpo, dropout_that_no_stage_would_apply_is_refused)
+{
+    shell_ok("sed /text/d dpo.yaml >alone.yaml && " DPO "--set output=base --stop-after 1");
+    expect_exit(shell_run("minx-train alone.yaml " WITH_LORA "--set model.lora.dropout=0.1"), 2, "would do nothing");
+
+    /* After an SFT stage has applied it, the adapter can go on without one. */
+    shell_ok(DPO WITH_LORA "--set model.lora.dropout=0.5 --stop-after 2");
+    shell_ok("minx-train alone.yaml --set output=next --set 'model={from: run}' --stop-after 1");
+    cr_expect_float_eq(NUMBER_AT(run_metrics("next"), "0.loss"), log(2.0), 1e-15);
 }

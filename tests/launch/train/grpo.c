@@ -103,7 +103,9 @@ Test(grpo, every_layout_and_the_emulated_gpu_give_one_run)
 
 Test(grpo, an_adapter_is_on_policy_too)
 {
-    shell_ok(GRPO WITH_KL "--set \"model={from: $FIXTURES/models/qwen3, lora: {rank: 2, dropout: 0.5}}\"");
+    shell_ok("minx-train recipe.yaml --set output=adapter --stop-after 1 "
+             "--set \"model={from: $FIXTURES/models/qwen3, lora: {rank: 2, dropout: 0.5}}\"");
+    shell_ok(GRPO WITH_KL "--set 'model={from: adapter}'");
     expect_on_policy("run");
     cr_expect(NUMBER_AT(run_metrics("run"), "3.kl") > 0.0);
 }
