@@ -2,7 +2,8 @@
  * logs the metrics and saves checkpoints. One step leads from here to the kernels like this:
  *
  *   trainer.c          train_loop
- *   engine.c           train_engine_step           loads the batch, and asks the lr scheduler
+ *   engine.c           train_engine_step           finds the stage, and asks the lr scheduler
+ *   objectives/        sft_train                   loads the batch; dpo.c and grpo.c score and sample first
  *   step/train_step.c  train_step                  forward and backward, gradient clipping, AdamW
  *   step/executor.c    executor_forward_backward   the micro-batches, in the order of the pipeline schedule
  *   models/nn/         micro_batch_forward, unit_forward and unit_backward, and the ops */
