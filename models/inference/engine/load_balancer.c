@@ -119,8 +119,8 @@ void load_balancer_add(LoadBalancer *balancer, EngineRequest *requests)
 {
     if (requests && balancer->ranks > 1)
         backlog_count(balancer);
-    int64_t groups = 0;
-    for (const EngineRequest *request = requests; request; request = request->next)
+    int64_t groups = 1;
+    for (const EngineRequest *request = requests; request && request->next; request = request->next)
         groups += is_last_of_group(request);
     while (requests) {
         int64_t size = 1;

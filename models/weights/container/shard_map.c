@@ -53,6 +53,7 @@ ShardMap shard_map_create(const Container *container, const ParameterSpec *spec,
             (ShardSegment){packing_padded_rows(spec, local), container_find(container, spec->parts[part].name),
                            packing_padded_rows(spec, stored).first};
     }
+    ASSERT(rows.parts > 0);
     DType dtype = map.segments->tensor->dtype;
     map.shape =
         packing_uses_panels(spec) ? packing_shape(spec, leaves, dtype) : parameter_local_shape(spec, leaves, dtype);
