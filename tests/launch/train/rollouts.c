@@ -21,10 +21,10 @@ Test(rollouts, less_memory_draws_fewer_samples_at_a_time_and_changes_nothing)
     cr_expect_leq(INTEGER_AT(tight, "peak_bytes"), limit);
     expect_same_runs("run", "tight");
 #ifndef MINX_SANITIZED
-    /* The plan allows for longer prompts, and a block that no sample reaches is never touched. */
+    /* About 34 MiB are at stake, and the difference of two peaks varies by 2 MiB either way. */
     double planned = NUMBER_AT(roomy, "peak_bytes") - NUMBER_AT(tight, "peak_bytes");
     double measured = NUMBER_AT(roomy, "measured_peak_bytes") - NUMBER_AT(tight, "measured_peak_bytes");
-    cr_expect_float_eq(measured / planned, 0.9, 0.15, "it saves %.2f of what was planned", measured / planned);
+    cr_expect_float_eq(measured / planned, 1.0, 0.15, "it saves %.2f of what was planned", measured / planned);
 #endif
 }
 
