@@ -300,7 +300,7 @@ bool batch_sampler_read_records(Pool *pool, const BatchSampler *sampler, int64_t
 
 bool batch_sampler_read(Pool *pool, const BatchSampler *sampler, int64_t step, Batch *batch, Error *error)
 {
-    const CurriculumStage *stage = &sampler->curriculum->stages[curriculum_locate(sampler->curriculum, step).stage];
+    const CurriculumStage *stage = curriculum_stage_at(sampler->curriculum, step);
     *batch = batch_create(pool, stage_batch_shape(stage, sampler->dataset));
     return batch_sampler_fill(sampler, step, batch, error);
 }

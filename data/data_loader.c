@@ -89,8 +89,7 @@ static void data_loader_close(void *object)
 
 DataLoader *data_loader_open(Pool *pool, const World *world, const Mesh *mesh, const BatchSampler *sampler, Range steps)
 {
-    const CurriculumStage *stage =
-        &sampler->curriculum->stages[curriculum_locate(sampler->curriculum, steps.first).stage];
+    const CurriculumStage *stage = curriculum_stage_at(sampler->curriculum, steps.first);
     DataLoader *loader = POOL_NEW(pool, DataLoader, 1);
     *loader = (DataLoader){.world = world,
                            .sampler = sampler,

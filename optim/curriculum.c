@@ -75,7 +75,7 @@ static bool stage_read(Pool *pool, const Node *node, StringList sources, Curricu
         return false;
     if (lengths_given(stage) != 1)
         return FAIL_NODE(node, error, "needs exactly one of steps, tokens and epochs");
-    int64_t batch_tokens = stage_sequences(stage) * stage->sequence_length;
+    int64_t batch_tokens = stage_max_tokens(stage);
     if (max_i64(batch_tokens, stage->batch_size * stage->encoder_length) > MAX_BATCH_TOKENS)
         return FAIL_NODE(node, error, "has more than %s tokens in a batch; lower batch_size",
                          number_format_count(MAX_BATCH_TOKENS).text);

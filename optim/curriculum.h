@@ -45,11 +45,22 @@ static inline int64_t stage_sequences(const CurriculumStage *stage)
     return stage->batch_size * objective_sequences_per_record(&stage->objective);
 }
 
+/* Returns the tokens in one of its batches, if each of DPO's and GRPO's sequences is as long as it may be. */
+static inline int64_t stage_max_tokens(const CurriculumStage *stage)
+{
+    return stage_sequences(stage) * stage->sequence_length;
+}
+
 /* Returns the steps of all stages together. */
 int64_t curriculum_steps(const Curriculum *curriculum);
 
 /* `step` counts from 1 across all stages. */
 CurriculumPosition curriculum_locate(const Curriculum *curriculum, int64_t step);
+
+static inline const CurriculumStage *curriculum_stage_at(const Curriculum *curriculum, int64_t step)
+{
+    return &curriculum->stages[curriculum_locate(curriculum, step).stage];
+}
 
 /* Returns whether `step` is the last of its stage. */
 bool curriculum_ends_stage(const Curriculum *curriculum, int64_t step);

@@ -43,15 +43,10 @@ static json_t *digest_describe(const Batch *batch, const Recipe *recipe, int64_t
                      is_version_1 ? 1 : BATCH_DIGEST_VERSION);
 }
 
-static const CurriculumStage *stage_at(const Recipe *recipe, int64_t step)
-{
-    return &recipe->curriculum.stages[curriculum_locate(&recipe->curriculum, step).stage];
-}
-
 /* Returns what any objective's step has. `sources` has an index for each row or record. */
 static json_t *step_describe(const Recipe *recipe, int64_t step, const int *sources)
 {
-    const CurriculumStage *stage = stage_at(recipe, step);
+    const CurriculumStage *stage = curriculum_stage_at(&recipe->curriculum, step);
     json_t *names = json_array();
     for (int64_t i = 0; i < stage->batch_size; i++)
         json_array_append_new(names, json_string_lossy(recipe->data.names.items[sources[i]]));
@@ -167,7 +162,7 @@ bool command_batch(const Session *session, const DataSettings *settings, Error *
 
     BatchSampler sampler =
         batch_sampler_create(session->pool, &recipe->data, &recipe->curriculum, (uint64_t)recipe->seed, origin);
-    bool is_sft = stage_at(recipe, settings->step)->objective.kind == OBJECTIVE_SFT;
+    bool is_sft = curriculum_stage_at(&recipe->curriculum, settings->step)->objective.kind == OBJECTIVE_SFT;
     bool ok = session->world->rank != 0 ||
               (is_sft ? batch_show : record_batch_show)(session, &job, &sampler, settings->step, error);
     return world_all_ok(session->world, ok, error);

@@ -62,15 +62,9 @@ static int64_t checkpoint_bytes(const TrainJob *job)
     return elements * dtype_size(DTYPE_F32);
 }
 
-/* Like the projected time, this takes each of DPO's and GRPO's sequences to be as long as it may be. */
-static int64_t step_tokens(const CurriculumStage *stage)
-{
-    return stage_sequences(stage) * stage->sequence_length;
-}
-
 static double stage_tokens_per_second(const TrainJob *job, const TrainPlan *plan, int index)
 {
-    return (double)step_tokens(&job->recipe.curriculum.stages[index]) / step_time_total(&plan->stages[index].time);
+    return (double)stage_max_tokens(&job->recipe.curriculum.stages[index]) / step_time_total(&plan->stages[index].time);
 }
 
 static json_t *dry_run_describe(const TrainJob *job, const TrainPlan *plan)
@@ -158,7 +152,7 @@ static void totals_print(const Session *session, const TrainJob *job, const Trai
     const char *bound = "";
     for (int i = 0; i < curriculum->count; i++) {
         const CurriculumStage *stage = &curriculum->stages[i];
-        tokens += stage->steps * step_tokens(stage);
+        tokens += stage->steps * stage_max_tokens(stage);
         seconds += (double)stage->steps * step_time_total(&plan->stages[i].time);
         if (stage->objective.kind != OBJECTIVE_SFT)
             bound = "up to ";

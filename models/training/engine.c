@@ -81,7 +81,7 @@ static bool validation_is_due(const Recipe *recipe, int64_t step)
 
 bool validation_runs_command(const Recipe *recipe, int64_t step)
 {
-    const CurriculumStage *stage = &recipe->curriculum.stages[curriculum_locate(&recipe->curriculum, step).stage];
+    const CurriculumStage *stage = curriculum_stage_at(&recipe->curriculum, step);
     return stage->objective.reward.command && validation_is_due(recipe, step) &&
            dataset_validation_records(&recipe->data, stage) > 0;
 }

@@ -209,7 +209,7 @@ static bool metrics_and_lineage_open(RunOutput *output, const StartPoint *start,
     return true;
 }
 
-/* The samples hold the prompts, so they are for those who can read the data of every GRPO stage. */
+/* The samples hold the prompts, so they are for those who can read all of the recipe's data. */
 static bool samples_open(RunOutput *output, const StartPoint *start, Error *error)
 {
     const Recipe *recipe = &output->job->recipe;
@@ -217,15 +217,13 @@ static bool samples_open(RunOutput *output, const StartPoint *start, Error *erro
     const char *path = path_join(output->pool, run, SAMPLES_FILE);
     Permissions permissions = {READABLE_BY_ALL};
     bool has_grpo = false;
-    for (int i = 0; i < recipe->curriculum.count; i++) {
-        const CurriculumStage *stage = &recipe->curriculum.stages[i];
-        has_grpo |= stage->objective.kind == OBJECTIVE_GRPO;
-        for (int index = 0; stage->objective.kind == OBJECTIVE_GRPO && index < recipe->data.names.count; index++) {
-            const DataSource *source = &recipe->data.sources[index];
-            Permissions of_source = permissions_intersect(input_files_permissions(source->files, run),
-                                                          input_files_permissions(source->validation_files, run));
-            permissions = permissions_intersect(permissions, of_source);
-        }
+    for (int i = 0; i < recipe->curriculum.count; i++)
+        has_grpo |= recipe->curriculum.stages[i].objective.kind == OBJECTIVE_GRPO;
+    for (int i = 0; has_grpo && i < recipe->data.names.count; i++) {
+        const DataSource *source = &recipe->data.sources[i];
+        Permissions of_source = permissions_intersect(input_files_permissions(source->files, run),
+                                                      input_files_permissions(source->validation_files, run));
+        permissions = permissions_intersect(permissions, of_source);
     }
     if (!start->resumes && !stale_log_move_aside(output, SAMPLES_FILE, "samples", error))
         return false;

@@ -22,7 +22,7 @@ ReplaySamples *replay_samples_open(Replay *replay)
 static const Objective *step_objective(const ReplaySamples *samples, int64_t step)
 {
     const Curriculum *curriculum = &samples->replay->job.recipe.curriculum;
-    return &curriculum->stages[curriculum_locate(curriculum, step).stage].objective;
+    return &curriculum_stage_at(curriculum, step)->objective;
 }
 
 /* Every line ends with a line feed. One that is not JSON becomes null. */

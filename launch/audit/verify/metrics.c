@@ -101,7 +101,7 @@ static void tokens_check(MetricsCheck *check, const Curriculum *curriculum, cons
             has_any |= earlier->objective.kind != OBJECTIVE_SFT;
         *others = has_any ? min_i64(MAX_TOTAL_TOKENS, max_i64(0, count_at(line, "total_tokens")) - sft_tokens) : 0;
     } else if (!is_sft) {
-        *others += min_i64(max_i64(0, count_at(line, "tokens")), stage_sequences(stage) * stage->sequence_length);
+        *others += min_i64(max_i64(0, count_at(line, "tokens")), stage_max_tokens(stage));
     }
     value_check(check, STREAK_TOTAL, "total_tokens", json_integer(sft_tokens + *others));
 }
@@ -155,8 +155,8 @@ static bool optimizer_restarts(const MetricsCheck *check, int64_t step)
     const Curriculum *curriculum = check->saved_curriculum;
     if (!curriculum || step < 2 || step > check->last_saved)
         return false;
-    const CurriculumStage *before = &curriculum->stages[curriculum_locate(curriculum, step - 1).stage];
-    const CurriculumStage *stage = &curriculum->stages[curriculum_locate(curriculum, step).stage];
+    const CurriculumStage *before = curriculum_stage_at(curriculum, step - 1);
+    const CurriculumStage *stage = curriculum_stage_at(curriculum, step);
     return stage->objective.kind != before->objective.kind;
 }
 

@@ -44,7 +44,7 @@ static double tokens_left(const Curriculum *curriculum, const StepMetrics *metri
     const CurriculumStage *stage = &curriculum->stages[position.stage];
     double tokens = (double)((stage->steps - position.step) * metrics->tokens);
     for (stage++; stage < curriculum->stages + curriculum->count; stage++)
-        tokens += (double)(stage->steps * stage_sequences(stage) * stage->sequence_length);
+        tokens += (double)(stage->steps * stage_max_tokens(stage));
     return tokens;
 }
 
